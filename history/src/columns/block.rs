@@ -31,6 +31,8 @@ pub struct Block {
     pub cluster: String,
     pub rows: usize,
     pub last_time: i64,
+    /// For each stretch of rows, how many seconds before `last_time` its last attempt ends.
+    early_by: Vec<u32>,
     /// The least and greatest of all numbers by which its jobs are known.
     pub ids: (u64, u64),
     /// The least and greatest value of each column. A column in which they are equal is not stored.
@@ -46,9 +48,9 @@ impl Block {
         let mut names: [Names; NAMES] = Default::default();
         let mut codes: [_; NAMES] = std::array::from_fn(|col| vec![0; batch.dictionaries[col].len()]);
         let (mut buffers, mut summary) = (Buffers::default(), Summary::default());
-        let (mut last_time, mut ids) = (0, (u64::MAX, 0));
+        let (mut ends, mut ids) = (Vec::new(), (u64::MAX, 0));
         for indexes in order.chunks(VECTOR) {
-            let padded = indexes.len().next_multiple_of(CHUNK);
+            let (padded, mut last_time) = (indexes.len().next_multiple_of(CHUNK), 0);
             for position in 0..padded {
                 // The last row fills up the last chunk.
                 let row = &batch.rows[indexes[position.min(indexes.len() - 1)] as usize];
@@ -59,6 +61,7 @@ impl Block {
                 let leader = id.saturating_sub(row[Col::HetOffset].saturating_sub(1).into());
                 ids = (ids.0.min(leader).min(raw), ids.1.max(id).max(raw));
             }
+            ends.push(last_time);
             for col in (0..NAMES).filter(|&col| batch.dictionaries[col].len() > 1) {
                 for value in buffers.0[col][..padded].iter_mut().filter(|value| **value != 0) {
                     let code = &mut codes[col][*value as usize];
@@ -90,7 +93,9 @@ impl Block {
         }
         changes.extend((SUMMARIES..).zip(summary.encode()).map(|(index, bytes)| (part(number, index), Some(bytes))));
         let cluster = batch.name(Col::Cluster, batch.rows[order[0] as usize][Col::Cluster]).into();
-        Self { number, cluster, rows: order.len(), last_time, ids, ranges, dead: Vec::new() }
+        let last_time = ends.iter().copied().max().unwrap_or(0);
+        let early_by = ends.into_iter().map(|end| (last_time - end) as u32).collect();
+        Self { number, cluster, rows: order.len(), last_time, early_by, ids, ranges, dead: Vec::new() }
     }
 
     pub fn delete(&self, changes: &mut Changes) {
@@ -110,6 +115,11 @@ impl Block {
 
     pub fn first_time(&self) -> i64 {
         self.range(Col::Submit).0.into()
+    }
+
+    /// When the last attempt of the stretch that holds this row ends. A few very late ones set `last_time`.
+    pub fn last_time_around(&self, row: usize) -> i64 {
+        self.last_time - i64::from(self.early_by[row / VECTOR])
     }
 
     pub fn live_rows(&self) -> impl Iterator<Item = u32> {

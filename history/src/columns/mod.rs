@@ -7,6 +7,7 @@ mod dictionary;
 mod packing;
 mod quantity;
 mod row;
+pub(crate) mod simd;
 mod summary;
 
 pub use batch::Batch;

@@ -4,6 +4,8 @@
 
 use bitpacking::{BitPacker, BitPacker8x};
 
+use super::simd::wide;
+
 pub const CHUNK: usize = BitPacker8x::BLOCK_LEN;
 const HEADER: usize = 8;
 
@@ -60,6 +62,9 @@ pub fn unpack(bytes: &[u8], chunk: usize, out: &mut [u32; CHUNK]) {
     }
     BitPacker8x::new().decompress(&bytes[offset..], out, width);
     if min > 0 {
-        out.iter_mut().for_each(|value| *value = value.wrapping_add(min));
+        wide(
+            #[inline(always)]
+            || out.iter_mut().for_each(|value| *value = value.wrapping_add(min)),
+        );
     }
 }

@@ -3,7 +3,7 @@
 use foldhash::HashMap;
 
 use super::dimension::Labels;
-use crate::columns::{Dictionary, VECTOR};
+use crate::columns::Dictionary;
 
 /// The largest direct table has 2^21 entries, and takes 8 MB.
 const DIRECT_BITS: u32 = 21;
@@ -49,20 +49,20 @@ impl Pairs {
         *number - 1
     }
 
-    /// Replaces each of `firsts` by the number of its pair.
-    pub fn number_all(&mut self, firsts: &mut [u32], seconds: &[u32]) {
-        let (mut done, seconds) = (0, &seconds[..firsts.len()]);
+    /// Replaces each of `firsts` by the number of its pair with the second at the same position.
+    pub fn number_all(&mut self, firsts: &mut [u32], second: impl Fn(usize) -> u32) {
+        let mut done = 0;
         while done < firsts.len() {
             // The table stays put until a pair is new, which lets this loop keep it in registers.
             let (direct, shift) = (self.direct.as_slice(), self.bits.0);
             while let Some(&first) = firsts.get(done)
-                && let Some(&number @ 1..) = direct.get((seconds[done] as usize) << shift | first as usize)
+                && let Some(&number @ 1..) = direct.get((second(done) as usize) << shift | first as usize)
             {
                 firsts[done] = number - 1;
                 done += 1;
             }
             if let Some(first) = firsts.get_mut(done) {
-                *first = self.number(*first, seconds[done]);
+                *first = self.number(*first, second(done));
                 done += 1;
             }
         }
@@ -92,12 +92,11 @@ impl Translator {
     }
 
     /// Only names that some row uses are entered.
-    pub fn translate(&mut self, codes: &[u32; VECTOR], rows: &[u16], names: &mut Dictionary, out: &mut Vec<u32>) {
+    pub fn translate(&mut self, codes: &[u32], names: &mut Dictionary, out: &mut Vec<u32>) {
         let Self { labels, numbers } = self;
         let numbers = numbers.as_mut_slice();
-        out.resize(rows.len(), 0);
-        for (out, &row) in out.iter_mut().zip(rows) {
-            let code = codes[row as usize % VECTOR];
+        out.resize(codes.len(), 0);
+        for (out, &code) in out.iter_mut().zip(codes) {
             let number = &mut numbers[code as usize];
             if *number == u32::MAX {
                 *number = enter(labels, code, names);

@@ -4,6 +4,7 @@ mod capacity;
 mod cost;
 mod dimension;
 mod groups;
+mod job;
 mod list;
 mod measure;
 mod place;

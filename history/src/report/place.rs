@@ -3,22 +3,54 @@
 use super::{
     groups::Groups,
     measure::Event,
-    timeline::{Timeline, UNSURE, Windows},
+    timeline::{Segment, Timeline, UNSURE, Windows},
 };
 use crate::{
     Period, Result,
-    columns::{Col, Cursor, VECTOR},
+    columns::{
+        Col, Cursor, VECTOR,
+        simd::{self, Mask, wide},
+    },
 };
 
 /// Long jobs in short buckets make many pieces, which are handed over in lots of about this size.
 const LOT: usize = 4 * VECTOR;
 
-/// Rows with their slots. A row whose usage spans several buckets is there once for each.
+/// The columns from which [`end_of`] and [`start_of`] work.
+pub const TIMES: [Col; 4] = [Col::Submit, Col::Wait, Col::Run, Col::Rest];
+
+#[inline]
+fn start_of([submit, wait]: [u32; 2]) -> u32 {
+    submit.wrapping_add(wait.saturating_sub(1))
+}
+
+#[inline]
+pub fn end_of([submit, wait, run, rest]: [u32; 4]) -> u32 {
+    start_of([submit, wait]).wrapping_add(run).wrapping_add(rest)
+}
+
+/// A period's ends, as columns hold times.
+pub fn seconds(period: Period) -> (u32, u32) {
+    [period.from, period.to].map(|time| time.clamp(0, u32::MAX.into()) as u32).into()
+}
+
+/// Most of a stretch's rows fall into one bucket. They stay where they are, so that vector instructions can add them up.
+#[derive(Clone, Copy)]
+pub struct Bulk<'a> {
+    /// Absent if all rows belong.
+    pub mask: Option<&'a Mask>,
+    /// For each row, or just one for all.
+    pub slots: &'a [u32],
+}
+
+/// Rows with their slots.
 #[derive(Clone, Copy)]
 pub struct Placed<'a> {
+    pub bulk: Option<Bulk<'a>>,
+    /// The others. One whose usage spans several buckets is there once for each.
     pub rows: &'a [u16],
     pub slots: &'a [u32],
-    /// For usage: the seconds that it ran there.
+    /// For usage: the seconds that each of those ran there.
     pub seconds: Option<&'a [f64]>,
 }
 
@@ -29,7 +61,7 @@ pub type Sink<'a> = dyn FnMut(&mut Cursor, Placed, usize) -> Result<()> + 'a;
 #[derive(Clone, Copy)]
 pub struct Placing<'a> {
     pub event: Event,
-    pub rows: &'a [u16],
+    /// For each row, or just one for all.
     pub groups: &'a [u32],
     pub timeline: &'a Timeline,
     /// Only what falls in here counts.
@@ -40,17 +72,56 @@ pub struct Placing<'a> {
     pub bucket: Option<u32>,
 }
 
-#[derive(Default)]
+impl Placing<'_> {
+    #[inline]
+    fn group(&self, row: usize) -> u32 {
+        self.groups.get(row).copied().unwrap_or(self.groups[0])
+    }
+
+    /// The first stretch of time from that moment on in which everything counts, and in one bucket.
+    fn first_segment(&self, time: i64) -> Option<Segment> {
+        let segment = *self.timeline.after(time).first()?;
+        let period = self.epoch.map_or(segment.period, |epoch| segment.period.within(epoch));
+        let period = self.only.map_or(Some(period), |only| only.within(period).find(|part| part.to > time))?;
+        Some(Segment { period, ..segment })
+    }
+}
+
 pub struct Placer {
+    /// When each row's event is, or from when to when it runs.
+    firsts: [u32; VECTOR],
+    lasts: [u32; VECTOR],
+    in_bulk: Mask,
+    /// Empty once the bulk has been handed over.
+    bulk_slots: Vec<u32>,
+    others: Vec<u16>,
     rows: Vec<u16>,
     /// Groups, until they are handed over.
     slots: Vec<u32>,
     buckets: Vec<u32>,
     seconds: Vec<f64>,
-    /// Positions among the rows of those that need a closer look.
+    /// The rows that need a closer look.
     doubtful: Vec<u16>,
     /// How many pieces it has made, which is a measure of its work.
     pub pieces: u64,
+}
+
+impl Default for Placer {
+    fn default() -> Self {
+        Self {
+            firsts: [0; VECTOR],
+            lasts: [0; VECTOR],
+            in_bulk: [0; VECTOR],
+            bulk_slots: Vec::new(),
+            others: Vec::new(),
+            rows: Vec::new(),
+            slots: Vec::new(),
+            buckets: Vec::new(),
+            seconds: Vec::new(),
+            doubtful: Vec::new(),
+            pieces: 0,
+        }
+    }
 }
 
 impl Placer {
@@ -58,77 +129,89 @@ impl Placer {
         groups.reserve_slots(p.timeline.buckets.len());
         self.truncate(0);
         if let Some(bucket) = p.bucket {
-            self.rows.extend_from_slice(p.rows);
-            self.slots.extend_from_slice(p.groups);
-            self.buckets.resize(if groups.slots.is_some() { p.rows.len() } else { 0 }, bucket);
-            self.run_whole(&p, cursor)?;
+            self.place_bulk(&p, bucket, groups);
             return self.hand_over(&p, cursor, groups, sink);
         }
 
-        let (mut firsts, mut ends) = ([0; VECTOR], [0; VECTOR]);
-        let start = |submit: u32, wait: u32| submit.wrapping_add(wait.saturating_sub(1));
-        let end = |[submit, wait, run, rest]: [u32; 4]| start(submit, wait).wrapping_add(run).wrapping_add(rest);
-        let parts = [Col::Submit, Col::Wait, Col::Run, Col::Rest];
+        let is_usage = p.event >= Event::Usage;
         match p.event {
-            Event::Submit => cursor.map([Col::Submit], &mut firsts, |[submit]| submit),
-            Event::End => cursor.map(parts, &mut firsts, end),
-            _ => cursor.map([Col::Submit, Col::Wait], &mut firsts, |[submit, wait]| start(submit, wait)),
+            Event::Submit => cursor.map([Col::Submit], &mut self.firsts, |[submit]| submit),
+            Event::End => cursor.map(TIMES, &mut self.firsts, end_of),
+            _ => cursor.map([Col::Submit, Col::Wait], &mut self.firsts, start_of),
         }?;
-        if p.event < Event::Usage {
-            self.sort_out(&p, |row| (firsts[row], firsts[row]), |row| p.timeline.guess(firsts[row]));
-        } else {
-            cursor.map(parts, &mut ends, end)?;
-            self.sort_out(
-                &p,
-                |row| (firsts[row], ends[row]),
-                |row| {
-                    let segment = p.timeline.guess(firsts[row]);
-                    if segment == p.timeline.guess(ends[row]) { segment } else { UNSURE }
-                },
-            );
+        if is_usage {
+            cursor.map(TIMES, &mut self.lasts, end_of)?;
         }
+        let len = cursor.len;
+        let segment = p.first_segment(cursor.columns([Col::Submit])?[0][len - 1].into());
+        self.find_bulk(len, is_usage, segment.map_or((0, 0), |segment| seconds(segment.period)), p.timeline.span);
+        if let Some(segment) = segment.filter(|_| self.in_bulk[..len].contains(&1)) {
+            self.place_bulk(&p, segment.bucket, groups);
+        }
+        self.sort_out(&p);
         self.run_whole(&p, cursor)?;
 
-        for index in 0..self.doubtful.len() {
-            let position = self.doubtful[index] as usize;
-            let (row, group) = (p.rows[position], p.groups[position]);
-            let from = i64::from(firsts[row as usize]);
-            if p.event < Event::Usage {
+        let doubtful = std::mem::take(&mut self.doubtful);
+        for &row in &doubtful {
+            let (group, from) = (p.group(row.into()), i64::from(self.firsts[row as usize]));
+            if is_usage {
+                let run = cursor.columns([Col::Run])?[0][row as usize];
+                self.split(&p, (row, group), Period { from, to: self.lasts[row as usize].into() }, run.into());
+            } else {
                 let counts = p.epoch.is_none_or(|epoch| (epoch.from..epoch.to).contains(&from));
                 p.timeline.at(from).filter(|_| counts).into_iter().for_each(|at| self.push(row, group, at.bucket));
-            } else {
-                let run = cursor.columns([Col::Run])?[0][row as usize];
-                self.split(&p, (row, group), Period { from, to: ends[row as usize].into() }, run.into());
             }
             if self.rows.len() >= LOT {
                 self.hand_over(&p, cursor, groups, sink)?;
             }
         }
+        self.doubtful = doubtful;
         self.hand_over(&p, cursor, groups, sink)
     }
 
-    /// Places the rows that plainly lie in one segment, drops those that plainly lie outside, and notes the rest.
-    /// Which of the three a row is cannot be foreseen, so this has no branch on it.
-    #[inline]
-    fn sort_out(&mut self, p: &Placing, times: impl Fn(usize) -> (u32, u32), segment: impl Fn(usize) -> u32) {
-        let len = p.rows.len();
+    /// Marks the rows that lie between `from` and `to`, and lists those of the others that may lie in the span.
+    fn find_bulk(&mut self, len: usize, is_usage: bool, (from, to): (u32, u32), span: Period) {
+        let (mut others, (begin, end)) = ([0; VECTOR], seconds(span));
+        let times = self.firsts[..len].iter().zip(if is_usage { &self.lasts } else { &self.firsts });
+        let each = times.zip(self.in_bulk.iter_mut().zip(&mut others));
+        wide(
+            #[inline(always)]
+            move || {
+                for ((&first, &last), (in_bulk, other)) in each {
+                    let inside = (first >= from) & (last < to);
+                    (*in_bulk, *other) = (inside.into(), (!inside & (last >= begin) & (first < end)).into());
+                }
+            },
+        );
+        simd::positions(&others, len, &mut self.others);
+    }
+
+    fn place_bulk(&mut self, p: &Placing, bucket: u32, groups: &mut Groups) {
+        self.bulk_slots.extend_from_slice(p.groups);
+        groups.slots.iter_mut().for_each(|slots| slots.number_all(&mut self.bulk_slots, |_| bucket));
+    }
+
+    /// Of the other rows, places those that plainly lie in one segment, and notes the rest.
+    /// Which of the two a row is cannot be foreseen, so this has no branch on it.
+    fn sort_out(&mut self, p: &Placing) {
+        let len = self.others.len();
         self.rows.resize(len, 0);
         self.slots.resize(len, 0);
         self.buckets.resize(len, 0);
         self.doubtful.resize(len, 0);
         let (rows, slots) = (&mut self.rows[..len], &mut self.slots[..len]);
         let (segments, doubtful) = (&mut self.buckets[..len], &mut self.doubtful[..len]);
-        let (mut placed, mut doubts) = (0, 0);
-        let (span, limited) = (p.timeline.span, if p.epoch.is_some() || p.only.is_some() { UNSURE } else { 0 });
-        for (position, (&row, &group)) in p.rows.iter().zip(p.groups).enumerate() {
-            let ((first, last), segment) = (times(row as usize % VECTOR), segment(row as usize % VECTOR) | limited);
-            (rows[placed], slots[placed], segments[placed], doubtful[doubts]) = (row, group, segment, position as u16);
-            placed += usize::from(segment != UNSURE);
-            doubts += usize::from((segment == UNSURE) & (i64::from(last) >= span.from) & (i64::from(first) < span.to));
+        let lasts = if p.event >= Event::Usage { &self.lasts } else { &self.firsts };
+        let (is_free, mut placed) = (p.epoch.is_none() && p.only.is_none(), 0);
+        for (seen, &row) in self.others.iter().enumerate() {
+            let at = row as usize % VECTOR;
+            let segment = p.timeline.guess(self.firsts[at]);
+            (rows[placed], slots[placed], segments[placed], doubtful[seen - placed]) = (row, p.group(at), segment, row);
+            placed += usize::from(is_free & (segment != UNSURE) & (segment == p.timeline.guess(lasts[at])));
         }
         segments[..placed].iter_mut().for_each(|segment| *segment = p.timeline.bucket_of(*segment));
         self.truncate(placed);
-        self.doubtful.truncate(doubts);
+        self.doubtful.truncate(len - placed);
     }
 
     /// Gives the rows so far all of their run time.
@@ -161,13 +244,16 @@ impl Placer {
     }
 
     fn hand_over(&mut self, p: &Placing, cursor: &mut Cursor, groups: &mut Groups, sink: &mut Sink) -> Result<()> {
-        if self.rows.is_empty() {
+        if self.rows.is_empty() && self.bulk_slots.is_empty() {
             return Ok(());
         }
-        groups.slots.iter_mut().for_each(|slots| slots.number_all(&mut self.slots, &self.buckets));
-        self.pieces += if p.bucket.is_none() && p.event >= Event::Usage { self.rows.len() as u64 } else { 0 };
+        groups.slots.iter_mut().for_each(|slots| slots.number_all(&mut self.slots, |index| self.buckets[index]));
         let seconds = (p.event >= Event::Usage).then_some(&*self.seconds);
-        sink(cursor, Placed { rows: &self.rows, slots: &self.slots, seconds }, groups.slot_count())?;
+        self.pieces += seconds.map_or(0, |seconds| seconds.len() as u64);
+        let bulk = Bulk { mask: p.bucket.is_none().then_some(&self.in_bulk), slots: &self.bulk_slots };
+        let bulk = Some(bulk).filter(|bulk| !bulk.slots.is_empty());
+        sink(cursor, Placed { bulk, rows: &self.rows, slots: &self.slots, seconds }, groups.slot_count())?;
+        self.bulk_slots.clear();
         self.truncate(0);
         Ok(())
     }

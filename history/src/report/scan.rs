@@ -7,15 +7,16 @@ use super::{
     cost::Tariff,
     dimension::{Attribute, Field},
     groups::{Groups, Translator},
+    job::Job,
     measure::{Event, Tally},
-    place::{Placed, Placer, Placing},
+    place::{Placer, Placing},
     plan::{Part, Plan},
     select::Selector,
     totals::Totals,
 };
 use crate::{
     Error, Period, Result,
-    columns::{Buffers, Col, Cursor, MISSING, Reader, SUMMED, Summary, VECTOR, is_known},
+    columns::{Buffers, Col, Cursor, MISSING, Reader, SUMMED, Summary, VECTOR},
 };
 
 const MAX_THREADS: usize = 8;
@@ -66,17 +67,6 @@ pub struct Worker<'a> {
     pub totals: Vec<Totals>,
     buffers: Buffers,
     placer: Placer,
-}
-
-/// One tally's view of a block.
-struct Job<'a> {
-    index: usize,
-    tally: Tally,
-    /// For a tally of names.
-    names: Option<(Field, Translator)>,
-    tariff: Option<Tariff<'a>>,
-    /// By code, when the block's summary stands in for its rows.
-    summed: Option<Vec<f64>>,
 }
 
 impl<'a> Worker<'a> {
@@ -135,9 +125,14 @@ impl<'a> Worker<'a> {
         tallies: &[usize],
     ) -> Result<()> {
         let (plan, time) = (self.plan, epoch.from.max(0));
-        let Some(selector) = Selector::new(reader, &plan.conditions, (&part.access, plan.job), time)? else {
+        let Some(mut selector) = Selector::new(reader, &plan.conditions, (&part.access, plan.job), time)? else {
             return Ok(());
         };
+        let looks_back = tallies.iter().any(|&index| matches!(plan.tallies[index], Tally::First(_)));
+        // Placing rows finds those that are outside the period too, and is the quicker way while they are few.
+        let submitted = Period { from: life.from, to: i64::from(part.block.range(Col::Submit).1) + 1 };
+        let span = plan.timeline.span;
+        selector.during = Some(span).filter(|_| summary.is_none() && !looks_back && !span.covers(submitted));
         let translator =
             |attribute: &Attribute| Ok((attribute.field, Translator::new(attribute.labels(reader, time)?)));
         let mut translators = plan.attributes.iter().map(translator).collect::<Result<Vec<_>>>()?;
@@ -156,7 +151,8 @@ impl<'a> Worker<'a> {
         let mut jobs = jobs.collect::<Result<Vec<_>>>()?;
         let count = jobs[0].summed.as_ref().map_or(part.block.rows, Vec::len);
 
-        let (mut rows, mut groups, mut numbers) = (Vec::new(), Vec::new(), Vec::new());
+        // With no attribute, this one group stands for every row.
+        let (mut rows, mut groups, mut numbers) = (Vec::new(), vec![0], Vec::new());
         let (mut codes, mut values) = ([0; VECTOR], [0.0; VECTOR]);
         for start in (0..count).step_by(VECTOR) {
             let mut cursor = match summary {
@@ -168,25 +164,25 @@ impl<'a> Worker<'a> {
                     self.buffers.0[Col::Cluster as usize].fill(part.block.range(Col::Cluster).0);
                     Cursor::filled(&mut self.buffers, start, VECTOR.min(count - start))
                 }
-                None if i64::from(reader.submit_range(start / crate::columns::CHUNK)?.0) >= plan.timeline.span.to => {
+                None if !looks_back && part.block.last_time_around(start) < span.from => continue,
+                None if i64::from(reader.submit_range(start / crate::columns::CHUNK)?.0) >= span.to => {
                     break;
                 }
                 None => Cursor::new(&mut self.buffers, reader, start),
             };
             selector.select(&mut cursor, &mut codes, &mut rows)?;
-            if rows.is_empty() {
+            let len = cursor.len;
+            if len == 0 {
                 continue;
             }
-            groups.clear();
-            groups.resize(rows.len(), 0);
             for (index, (field, translator)) in translators.iter_mut().enumerate() {
                 let out = if index == 0 { &mut groups } else { &mut numbers };
-                translator.translate(field.codes(&mut cursor, &mut codes)?, &rows, &mut self.groups.names[index], out);
+                translator.translate(&field.codes(&mut cursor, &mut codes)?[..len], &mut self.groups.names[index], out);
                 if index > 0 {
                     let counts = (self.groups.count(index), self.groups.names[index].len());
                     let pairs = &mut self.groups.pairs[index - 1];
                     pairs.reserve(counts.0, counts.1);
-                    pairs.number_all(&mut groups, &numbers);
+                    pairs.number_all(&mut groups, |row| numbers[row]);
                 }
             }
 
@@ -198,19 +194,17 @@ impl<'a> Worker<'a> {
                     let (job, counts) = (&mut jobs[0], self.groups.group_count());
                     let totals = &mut self.totals[job.index];
                     job.fill(&mut cursor, &mut values)?;
-                    job.name(&mut cursor, &rows, totals, &mut numbers)?;
-                    let starts = rows.iter().map(|&row| values[row as usize % VECTOR]);
+                    job.name(&mut cursor, totals, &mut numbers)?;
                     let in_epoch = |start: f64| {
                         if (epoch.from..epoch.to).contains(&(start as i64)) { start } else { MISSING }
                     };
-                    let each = groups.iter().zip(&numbers).zip(starts.map(in_epoch));
+                    let each = groups.iter().cycle().zip(&numbers).zip(values.iter().copied().map(in_epoch));
                     totals.add_first(each.map(|((&group, &name), start)| (group, name, start)), counts);
                     continue;
                 }
                 let placing = Placing {
                     // A summary's usage is already multiplied out.
                     event: if summary.is_some() { Event::Submit } else { event },
-                    rows: &rows,
                     groups: &groups,
                     timeline: &plan.timeline,
                     epoch: Some(epoch).filter(|epoch| !epoch.covers(life)),
@@ -223,7 +217,7 @@ impl<'a> Worker<'a> {
                     }
                     for job in &mut *jobs {
                         job.fill(cursor, &mut values)?;
-                        job.add(cursor, placed, &values, &mut self.totals[job.index], slots)?;
+                        job.add(cursor, placed, (&mut values, &mut numbers), &mut self.totals[job.index], slots)?;
                     }
                     Ok(())
                 })?;
@@ -247,49 +241,5 @@ impl<'a> Worker<'a> {
     fn bytes(&self) -> usize {
         let pairs = self.groups.pairs.iter().chain(&self.groups.slots).map(|pairs| pairs.bytes());
         pairs.chain(self.totals.iter().map(Totals::bytes)).sum()
-    }
-}
-
-impl Job<'_> {
-    fn fill(&self, cursor: &mut Cursor, values: &mut [f64; VECTOR]) -> Result<()> {
-        match (&self.summed, &self.tariff) {
-            (Some(summed), _) => {
-                values[..cursor.len].copy_from_slice(&summed[cursor.start..][..cursor.len]);
-                Ok(())
-            }
-            (_, Some(tariff)) => tariff.fill(cursor, values),
-            _ => self.tally.input().1.fill(cursor, values),
-        }
-    }
-
-    fn name(&mut self, cursor: &mut Cursor, rows: &[u16], totals: &mut Totals, out: &mut Vec<u32>) -> Result<()> {
-        let (field, translator) = self.names.as_mut().expect("a tally of names has them");
-        translator.translate(field.codes(cursor, &mut [0; VECTOR])?, rows, &mut totals.names, out);
-        Ok(())
-    }
-
-    fn add(
-        &mut self,
-        cursor: &mut Cursor,
-        placed: Placed,
-        values: &[f64; VECTOR],
-        totals: &mut Totals,
-        slots: usize,
-    ) -> Result<()> {
-        let counts = |row: u16| is_known(values[row as usize % VECTOR]);
-        match self.tally {
-            Tally::Active(_) => {
-                let mut names = Vec::new();
-                self.name(cursor, placed.rows, totals, &mut names)?;
-                let names = names.iter().zip(placed.rows).map(|(&name, &row)| if counts(row) { name } else { 0 });
-                totals.add_active(placed.slots.iter().copied().zip(names), slots);
-            }
-            Tally::Rows(..) => {
-                let rows = placed.rows.iter().copied().filter(|&row| counts(row));
-                totals.rows.extend(rows.map(|row| cursor.start as u32 + u32::from(row)));
-            }
-            tally => totals.add(tally, placed, values, slots),
-        }
-        Ok(())
     }
 }

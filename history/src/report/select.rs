@@ -3,10 +3,15 @@
 use super::{
     Access,
     dimension::{Attribute, Field},
+    place::{TIMES, end_of, seconds},
 };
 use crate::{
-    Result, Source,
-    columns::{Col, Cursor, Reader, VECTOR, source_code},
+    Period, Result, Source,
+    columns::{
+        Col, Cursor, Reader, VECTOR,
+        simd::{self, Mask, wide},
+        source_code,
+    },
 };
 
 pub struct Condition<'a> {
@@ -32,12 +37,30 @@ pub struct JobId {
 /// For each code, whether it passes.
 type Passes = Vec<bool>;
 
+enum Test {
+    /// Passes if the code is this one, or with `false` if it is not.
+    Is(u32, bool),
+    Among(Passes),
+}
+
+impl From<Passes> for Test {
+    fn from(passes: Passes) -> Self {
+        let only = |wanted: bool| {
+            let mut codes = (0..).zip(&passes).filter(|(_, passes)| **passes == wanted);
+            codes.next().filter(|_| codes.next().is_none()).map(|(code, _)| Test::Is(code, wanted))
+        };
+        only(true).or(only(false)).unwrap_or(Test::Among(passes))
+    }
+}
+
 pub struct Selector<'a> {
     dead: &'a [u32],
-    tests: Vec<(Field, Passes)>,
+    tests: Vec<(Field, Test)>,
     /// Users, accounts, and the stored form of a uid.
     own: Option<(Passes, Passes, u32)>,
     job: Option<JobId>,
+    /// Rows that have no event in here do not matter.
+    pub during: Option<Period>,
 }
 
 impl<'a> Selector<'a> {
@@ -55,7 +78,7 @@ impl<'a> Selector<'a> {
             if !passes.contains(&true) {
                 return Ok(None);
             }
-            tests.push((condition.attribute.field, passes));
+            tests.push((condition.attribute.field, passes.into()));
         }
         let among = |col: Col, names: &[String]| -> Result<Passes> {
             Ok(reader
@@ -72,57 +95,71 @@ impl<'a> Selector<'a> {
             )),
             _ => None,
         };
-        Ok(Some(Self { dead: &reader.block.dead, tests, own, job }))
+        Ok(Some(Self { dead: &reader.block.dead, tests, own, job, during: None }))
     }
 
-    pub fn select(&self, cursor: &mut Cursor, scratch: &mut [u32; VECTOR], rows: &mut Vec<u16>) -> Result<()> {
-        rows.clear();
-        rows.extend(0..cursor.len as u16);
+    /// Narrows the cursor to the rows that pass, which it lists in `rows` unless all do.
+    pub fn select<'c>(
+        &self,
+        cursor: &mut Cursor<'c, '_>,
+        scratch: &mut [u32; VECTOR],
+        rows: &'c mut Vec<u16>,
+    ) -> Result<()> {
+        let (mut mask, len) = ([1; VECTOR], cursor.len);
         let dead = &self.dead[self.dead.partition_point(|&row| (row as usize) < cursor.start)..];
-        let mut dead =
-            dead.iter().map(|&row| row as usize - cursor.start).take_while(|&row| row < cursor.len).peekable();
-        if dead.peek().is_some() {
-            rows.retain(|&row| dead.next_if_eq(&row.into()).is_none());
-        }
+        dead.iter().map(|&row| row as usize - cursor.start).take_while(|&row| row < len).for_each(|row| mask[row] = 0);
         for (field, passes) in &self.tests {
-            if !rows.is_empty() {
-                let codes = field.codes(cursor, scratch)?;
-                keep(rows, |row| passes[codes[row] as usize]);
-            }
+            keep_codes(&mut mask[..len], field.codes(cursor, scratch)?, passes);
         }
         if let Some((users, accounts, uid)) = &self.own {
-            let [user, account, owner, source] = cursor.columns([Col::User, Col::Account, Col::Uid, Col::Source])?;
-            // A uid in an imported log may be from another system, or have been given to someone else since.
-            let is_owner = |row: usize| *uid != 0 && owner[row] == *uid && source[row] < source_code(Source::Import(0));
-            keep(rows, |row| users[user[row] as usize] | accounts[account[row] as usize] | is_owner(row));
+            let cols = [Col::User, Col::Account, Col::Uid, Col::Source];
+            keep(cursor, cols, &mut mask, |[user, account, owner, source]| {
+                // A uid in an imported log may be from another system, or have been given to someone else since.
+                let is_owner = *uid != 0 && owner == *uid && source < source_code(Source::Import(0));
+                users[user as usize] | accounts[account as usize] | is_owner
+            })?;
         }
         if let Some(job) = self.job {
-            let [low, high, index, offset, raw] =
-                cursor.columns([Col::Id, Col::IdHigh, Col::ArrayIndex, Col::HetOffset, Col::RawId])?;
-            keep(rows, |row| {
-                let id = u64::from(high[row]) << 32 | u64::from(low[row]);
-                let leader = id.wrapping_sub(offset[row].saturating_sub(1).into());
+            let cols = [Col::Id, Col::IdHigh, Col::ArrayIndex, Col::HetOffset, Col::RawId];
+            keep(cursor, cols, &mut mask, |[low, high, index, offset, raw]| {
+                let id = u64::from(high) << 32 | u64::from(low);
+                let leader = id.wrapping_sub(offset.saturating_sub(1).into());
                 match (job.array_index, job.het_offset) {
-                    (Some(wanted), _) => id == job.number && index[row].checked_sub(1) == Some(wanted),
-                    (_, Some(wanted)) => leader == job.number && offset[row].checked_sub(1) == Some(wanted),
-                    _ => {
-                        [id, leader, id >> 32 << 32 | u64::from(low[row].wrapping_add(raw[row]))].contains(&job.number)
-                    }
+                    (Some(wanted), _) => id == job.number && index.checked_sub(1) == Some(wanted),
+                    (_, Some(wanted)) => leader == job.number && offset.checked_sub(1) == Some(wanted),
+                    _ => [id, leader, id >> 32 << 32 | u64::from(low.wrapping_add(raw))].contains(&job.number),
                 }
-            });
+            })?;
+        }
+        if let Some((from, to)) = self.during.map(seconds).filter(|_| mask[..len].contains(&1)) {
+            keep(cursor, TIMES, &mut mask, move |times| (times[0] < to) & (end_of(times) >= from))?;
+        }
+        if mask[..len].contains(&0) {
+            simd::positions(&mask, len, rows);
+            cursor.narrow(rows);
         }
         Ok(())
     }
 }
 
-/// Like `retain`, but with no branch for the CPU to guess wrong.
 #[inline]
-fn keep(rows: &mut Vec<u16>, passes: impl Fn(usize) -> bool) {
-    let (all, mut count) = (rows.as_mut_slice(), 0);
-    for index in 0..all.len() {
-        let row = all[index];
-        all[count] = row;
-        count += usize::from(passes(row as usize % VECTOR));
+fn keep<const N: usize>(
+    cursor: &mut Cursor,
+    cols: [Col; N],
+    mask: &mut Mask,
+    passes: impl Fn([u32; N]) -> bool,
+) -> Result<()> {
+    cursor.update(cols, mask, move |kept, row| kept & u8::from(passes(row)))
+}
+
+/// Most filters name one value, and comparing with it is much quicker than looking each code up.
+fn keep_codes(mask: &mut [u8], codes: &[u32; VECTOR], passes: &Test) {
+    let each = mask.iter_mut().zip(codes);
+    match *passes {
+        Test::Is(only, wanted) => wide(
+            #[inline(always)]
+            move || each.for_each(|(kept, &code)| *kept &= u8::from((code == only) == wanted)),
+        ),
+        Test::Among(ref passes) => each.for_each(|(kept, &code)| *kept &= u8::from(passes[code as usize])),
     }
-    rows.truncate(count);
 }

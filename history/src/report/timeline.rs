@@ -115,7 +115,7 @@ impl Timeline {
 
     /// The segments that end after a moment.
     #[inline]
-    fn after(&self, time: i64) -> &[Segment] {
+    pub fn after(&self, time: i64) -> &[Segment] {
         let stretch = ((time - self.span.from).max(0) >> self.shift) as usize;
         let mut rest = self.index.get(stretch).map_or(&[][..], |&first| &self.segments[first as usize..]);
         while let [segment, later @ ..] = rest

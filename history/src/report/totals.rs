@@ -3,11 +3,10 @@
 use super::{
     groups::{Groups, Pairs},
     measure::Tally,
-    place::Placed,
     spread::Spread,
     timeline::Timeline,
 };
-use crate::columns::{Dictionary, MISSING, VECTOR, is_known, least, most};
+use crate::columns::{Dictionary, MISSING, is_known, least, most, simd::wide};
 
 /// With few slots, neighbouring rows mostly have the same one, and each addition would wait for the one before.
 /// So such slots have several totals, which rows take in turn.
@@ -31,39 +30,45 @@ pub struct Totals {
 }
 
 impl Totals {
-    pub fn add(&mut self, tally: Tally, placed: Placed, values: &[f64; VECTOR], slots: usize) {
-        let each =
-            placed.rows.iter().zip(placed.slots).map(|(&row, &slot)| (slot as usize, values[row as usize % VECTOR]));
-        if let Tally::Spread(..) = tally {
-            self.spreads.resize_with(slots, Spread::default);
-            return each
-                .filter(|(_, value)| is_known(*value))
-                .for_each(|(slot, value)| self.spreads[slot].add(value as u32));
-        }
-        match (tally, placed.seconds) {
-            (Tally::Least(..), _) => self.fold(slots, each, least),
-            (Tally::Most(..), _) => self.fold(slots, each, most),
-            (_, None) => self.fold(slots, each, |a, b| a + b),
-            (_, Some(seconds)) => {
-                let each = each.zip(seconds).map(|((slot, rate), seconds)| (slot, rate * seconds));
-                self.fold(slots, each, |a, b| a + b);
+    /// `slots` has one for each value, or one for all.
+    pub fn add(&mut self, tally: Tally, values: &[f64], slots: &[u32], slot_count: usize) {
+        match tally {
+            Tally::Spread(..) => {
+                self.spreads.resize_with(slot_count, Spread::default);
+                if let [slot] = *slots {
+                    let spread = &mut self.spreads[slot as usize];
+                    return values.iter().filter(|value| is_known(**value)).for_each(|&value| spread.add(value as u32));
+                }
+                let known = slots.iter().zip(values).filter(|(_, value)| is_known(**value));
+                known.for_each(|(&slot, &value)| self.spreads[slot as usize].add(value as u32));
             }
+            Tally::Least(..) => self.fold(values, slots, slot_count, least),
+            Tally::Most(..) => self.fold(values, slots, slot_count, most),
+            _ => self.fold(values, slots, slot_count, |a, b| a + b),
         }
     }
 
     #[inline]
-    fn fold(&mut self, slots: usize, each: impl Iterator<Item = (usize, f64)>, combine: impl Fn(f64, f64) -> f64) {
-        if slots <= MOST_SLOTS_WITH_LANES {
-            self.lanes.resize(slots, [MISSING; LANES]);
+    fn fold(&mut self, values: &[f64], slots: &[u32], slot_count: usize, combine: impl Fn(f64, f64) -> f64 + Copy) {
+        self.numbers.resize(slot_count, MISSING);
+        let (totals, mut done) = (self.numbers.as_mut_slice(), 0);
+        if let [slot] = *slots {
+            let total = &mut totals[slot as usize];
+            return *total = combine(*total, reduce(values, combine));
+        }
+        if slot_count <= MOST_SLOTS_WITH_LANES {
+            self.lanes.resize(slot_count, [MISSING; LANES]);
             let lanes = self.lanes.as_mut_slice();
-            for (index, (slot, value)) in each.enumerate() {
-                let total = &mut lanes[slot][index % LANES];
-                *total = combine(*total, value);
+            for (slots, values) in slots.as_chunks::<LANES>().0.iter().zip(values.as_chunks::<LANES>().0) {
+                for lane in 0..LANES {
+                    let total = &mut lanes[slots[lane] as usize][lane];
+                    *total = combine(*total, values[lane]);
+                }
             }
-        } else {
-            self.numbers.resize(slots, MISSING);
-            let totals = self.numbers.as_mut_slice();
-            each.for_each(|(slot, value)| totals[slot] = combine(totals[slot], value));
+            done = slots.len() / LANES * LANES;
+        }
+        for (&slot, &value) in slots[done..].iter().zip(&values[done..]) {
+            totals[slot as usize] = combine(totals[slot as usize], value);
         }
     }
 
@@ -156,6 +161,21 @@ impl Totals {
         let active: usize = self.active.iter().map(|words| 24 + words.capacity() * 8).sum();
         self.numbers.capacity() * 8 + self.pairs.bytes() + spreads + active
     }
+}
+
+fn reduce(values: &[f64], combine: impl Fn(f64, f64) -> f64 + Copy) -> f64 {
+    let (chunks, rest) = values.as_chunks::<32>();
+    let lanes = wide(
+        #[inline(always)]
+        move || {
+            let mut lanes = [MISSING; 32];
+            for chunk in chunks {
+                lanes.iter_mut().zip(chunk).for_each(|(lane, &value)| *lane = combine(*lane, value));
+            }
+            lanes
+        },
+    );
+    lanes.iter().chain(rest).copied().fold(MISSING, combine)
 }
 
 #[inline]
