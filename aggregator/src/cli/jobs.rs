@@ -1,23 +1,19 @@
 //! `spulse jobs` and `spulse job`
 
-use std::{
-    cmp::Reverse,
-    io::{self, Write},
-};
+use std::io::{self, Write};
 
 use anyhow::{Result, ensure};
-use spulse_proto::v1::{Job, JobFilter, ListJobsRequest};
+use spulse_proto::v1::{Freshness, Job, JobFilter, ListJobsRequest, live_client::LiveClient};
 
 use super::{
-    connect::LiveArgs,
+    connect::{Channel, LiveArgs},
     efficiency,
+    job_table::{self, Line},
     output::{self, Format, Table},
-    words::{self, Clock},
+    words,
 };
-use crate::model::job_state;
 
 const PAGE_SIZE: u32 = 10_000;
-const NAME_WIDTH: usize = 24;
 
 #[derive(clap::Args)]
 pub struct ListArgs {
@@ -61,17 +57,41 @@ pub async fn list(args: ListArgs) -> Result<()> {
     let ListArgs { users, me, partitions, states, accounts, qos, nodes, ids, live } = args;
     let users = if me { vec![nix::unistd::getuid().to_string()] } else { users };
     let filter = Some(JobFilter { users, accounts, partitions, qos, states, reasons: Vec::new() });
-    let request =
-        ListJobsRequest { filter, ids, nodes, brief: live.format == Format::Table, ..ListJobsRequest::default() };
-    let jobs = fetch(&live, request).await?;
-    output::print(live.format, &jobs, |out| table(out, &jobs))?;
+    let request = ListJobsRequest { filter, ids, nodes, ..ListJobsRequest::default() };
+    if live.format != Format::Table {
+        let mut rows = output::Rows::<Job>::new(live.format);
+        fetch(&live, request, async |client, request| {
+            let page = client.list_jobs(request).await?.into_inner();
+            page.jobs.iter().try_for_each(|job| rows.write(job))?;
+            Ok((page.jobs.len(), page.next_page_token, page.freshness))
+        })
+        .await?;
+        return Ok(rows.finish()?);
+    }
+    let mut pages = Vec::new();
+    fetch(&live, request, async |client, request| {
+        let page = client.list_job_lines(request).await?.into_inner();
+        let count = page.lines.len();
+        pages.push((page.texts, page.lines));
+        Ok((count, page.next_page_token, page.freshness))
+    })
+    .await?;
+    let lines = pages.iter().flat_map(|(texts, lines)| lines.iter().map(move |line| (&texts[..], line)));
+    let mut out = output::stdout();
+    job_table::write(&mut out, lines.collect(), |&(texts, line)| Line::packed(line, texts))?;
     // Freeing the whole queue row by row would only delay the exit.
-    std::mem::forget(jobs);
-    Ok(())
+    std::mem::forget(pages);
+    Ok(out.flush()?)
 }
 
 pub async fn show(ShowArgs { id, live }: ShowArgs) -> Result<()> {
-    let jobs = match fetch(&live, ListJobsRequest { ids: vec![id.clone()], ..ListJobsRequest::default() }).await {
+    let (request, mut jobs) = (ListJobsRequest { ids: vec![id.clone()], ..ListJobsRequest::default() }, Vec::new());
+    let held = fetch(&live, request, async |client, request| {
+        let mut page = client.list_jobs(request).await?.into_inner();
+        jobs.append(&mut page.jobs);
+        Ok((jobs.len(), page.next_page_token, page.freshness))
+    });
+    let jobs = match held.await.map(|()| jobs) {
         Ok(jobs) if !jobs.is_empty() => jobs,
         // A cluster that was only imported is unknown to the live state.
         held => match super::report::forgotten_jobs(&live, &id).await {
@@ -83,69 +103,29 @@ pub async fn show(ShowArgs { id, live }: ShowArgs) -> Result<()> {
     let stories = efficiency::stories(&live, &id, jobs.clone()).await?;
     output::print(live.format, &stories, |out| match &stories[..] {
         [story] => details(out, &story.job).and_then(|()| story.write(out)),
-        _ => table(out, &jobs).and_then(|()| efficiency::overview(out, &stories)),
+        _ => job_table::write(out, jobs.iter().collect(), |job| Line::of(job))
+            .and_then(|()| efficiency::overview(out, &stories)),
     })
 }
 
-async fn fetch(live: &LiveArgs, mut request: ListJobsRequest) -> Result<Vec<Job>> {
+/// Asks for one page after another. `page` tells how many jobs it found, the next token, and how current they are.
+async fn fetch(
+    live: &LiveArgs,
+    mut request: ListJobsRequest,
+    mut page: impl AsyncFnMut(&mut LiveClient<Channel>, ListJobsRequest) -> Result<(usize, String, Vec<Freshness>)>,
+) -> Result<()> {
     let mut client = live.connect().await?;
     (request.scope, request.page_size) = (live.scope(), PAGE_SIZE);
-    let mut jobs = Vec::new();
     loop {
-        let mut page = client.list_jobs(request.clone()).await?.into_inner();
-        jobs.append(&mut page.jobs);
-        if page.next_page_token.is_empty() {
-            if request.ids.is_empty() || !jobs.is_empty() {
-                output::warn_if_stale(&page.freshness);
+        let (found, token, freshness) = page(&mut client, request.clone()).await?;
+        if token.is_empty() {
+            if request.ids.is_empty() || found > 0 {
+                output::warn_if_stale(&freshness);
             }
-            return Ok(jobs);
+            return Ok(());
         }
-        request.page_token = page.next_page_token;
+        request.page_token = token;
     }
-}
-
-/// In squeue's order: by partition, state and priority.
-fn table(out: &mut impl Write, jobs: &[Job]) -> io::Result<()> {
-    let mut jobs: Vec<_> = jobs.iter().collect();
-    jobs.sort_by_key(|job| (&job.cluster, &job.partition, &job.state, Reverse(job.priority)));
-    let several = jobs.first().map(|job| &job.cluster) != jobs.last().map(|job| &job.cluster);
-    let headings = [
-        "CLUSTER",
-        ">JOBID",
-        "PARTITION",
-        "NAME",
-        "USER",
-        "ST",
-        ">TIME",
-        ">NODES",
-        ">CPUS",
-        ">GPUS",
-        "NODELIST(REASON)",
-    ];
-    let mut table = Table::new(&headings[usize::from(!several)..]);
-    for job in jobs {
-        if several {
-            table.text(&job.cluster);
-        }
-        table.text(&job.id).text(&job.partition);
-        match job.name.char_indices().nth(NAME_WIDTH) {
-            Some((end, _)) => table.value(format_args!("{}…", &job.name[..end])),
-            None => table.text(&job.name),
-        };
-        let short = job_state::words().find(|(name, _)| *name == job.state).map_or(&*job.state, |(_, short)| short);
-        table
-            .text(&job.user)
-            .text(short)
-            .value(Clock(job.run_seconds))
-            .value(job.nodes)
-            .value(job.cpus)
-            .value(job.gpus);
-        match &*job.node_list {
-            "" => table.value(format_args!("({})", job.reason)),
-            nodes => table.text(nodes),
-        };
-    }
-    table.write(out)
 }
 
 fn details(out: &mut impl Write, job: &Job) -> io::Result<()> {

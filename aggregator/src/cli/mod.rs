@@ -9,6 +9,7 @@ mod efficiency;
 mod events;
 mod export;
 mod import;
+mod job_table;
 mod jobs;
 mod manual;
 mod nodes;

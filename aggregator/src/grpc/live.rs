@@ -38,6 +38,10 @@ impl Live for Service {
         self.answer(request, Query::jobs).await
     }
 
+    async fn list_job_lines(&self, request: Request<ListJobsRequest>) -> Reply<ListJobLinesResponse> {
+        self.answer(request, Query::job_lines).await
+    }
+
     async fn list_nodes(&self, request: Request<ListNodesRequest>) -> Reply<ListNodesResponse> {
         self.answer(request, Query::nodes).await
     }

@@ -179,7 +179,7 @@ pub fn printable(text: &str) -> Cow<'_, str> {
 }
 
 fn spell_out(text: &str, steers: impl Fn(char) -> bool) -> Cow<'_, str> {
-    if !text.contains(&steers) {
+    if text.bytes().all(|byte| (b' '..=b'~').contains(&byte)) || !text.contains(&steers) {
         return text.into();
     }
     text.chars().map(|c| if steers(c) { c.escape_default().to_string() } else { c.to_string() }).collect()

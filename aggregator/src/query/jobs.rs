@@ -2,7 +2,10 @@
 
 use std::{collections::BTreeMap, hash::Hash};
 
-use spulse_proto::v1::{self, JobFilter, ListJobsRequest, ListJobsResponse, QueueRequest, QueueResponse, QueueTotals};
+use spulse_proto::v1::{
+    self, JobFilter, JobLine, ListJobLinesResponse, ListJobsRequest, ListJobsResponse, QueueRequest, QueueResponse,
+    QueueTotals,
+};
 use tonic::Status;
 
 use super::{
@@ -49,32 +52,89 @@ impl Query {
 
     pub fn jobs(&self, viewer: &Viewer, request: ListJobsRequest) -> Result<ListJobsResponse> {
         let sights = self.sights(viewer, request.scope.as_ref())?;
-        let (filter, ids) = (&Filter::new(request.filter)?, &parse_ids(&request.ids)?);
-        let nodes = &HostList::of(&request.nodes).map_err(Status::invalid_argument)?;
-        let (jobs, next_page_token) = page(
-            &sights,
-            (request.page_size, &request.page_token),
-            |sight, from| {
-                sight.access.jobs.require_names()?;
-                let from = from.map_or(Ok(0), str::parse).map_err(|_| bad_token())?;
-                Ok(sight.state.jobs.starting_at(from).filter(move |job| {
-                    (ids.is_empty() || ids.iter().any(|id| id.matches(job)))
-                        && (nodes.is_empty()
-                            || job
-                                .row
-                                .allocation
-                                .iter()
-                                .flat_map(|held| &held.shares)
-                                .any(|share| nodes.contains(&share.node)))
-                        && filter.passes(&job.owner, job.row.state, &job.reason)
-                        && sight.access.jobs.shows(job.owner.uid, &job.owner.account)
-                }))
-            },
-            |job| job.row.job_id.to_string(),
-            |sight, job| if request.brief { sight.brief_job(job) } else { sight.job(job) },
-        )?;
+        let present = if request.brief { Sight::brief_job } else { Sight::job };
+        let (jobs, next_page_token) = page_of_jobs(&sights, request, present)?;
         Ok(ListJobsResponse { jobs, next_page_token, freshness: freshness(&sights) })
     }
+
+    pub fn job_lines(&self, viewer: &Viewer, request: ListJobsRequest) -> Result<ListJobLinesResponse> {
+        let sights = self.sights(viewer, request.scope.as_ref())?;
+        let mut texts = Texts::default();
+        let (lines, next_page_token) = page_of_jobs(&sights, request, |sight, job| {
+            let row = &job.row;
+            let node_list = row.allocation.as_ref().map_or("", |held| &held.node_list);
+            let named = [&*sight.name, &job.owner.partition, &job.owner.user, job.state(), &job.reason, node_list];
+            let [cluster, partition, user, state, reason, node_list] =
+                named.map(|text| texts.position(text.as_bytes()));
+            JobLine {
+                id: job.id(),
+                cluster,
+                partition,
+                name: texts.position(&row.name),
+                user,
+                state,
+                reason,
+                node_list,
+                priority: row.priority,
+                cpus: row.cpus,
+                nodes: row.nodes,
+                gpus: job.gpus,
+                run_seconds: job.run_seconds(sight.known_time()),
+            }
+        })?;
+        Ok(ListJobLinesResponse { lines, next_page_token, freshness: freshness(&sights), texts: texts.list })
+    }
+}
+
+/// A page's texts, each once. The first is the empty one.
+struct Texts<'a> {
+    list: Vec<String>,
+    positions: foldhash::HashMap<&'a [u8], u32>,
+}
+
+impl Default for Texts<'_> {
+    fn default() -> Self {
+        Texts { list: vec![String::new()], positions: foldhash::HashMap::default() }
+    }
+}
+
+impl<'a> Texts<'a> {
+    fn position(&mut self, text: &'a [u8]) -> u32 {
+        if text.is_empty() {
+            return 0;
+        }
+        *self.positions.entry(text).or_insert_with(|| {
+            self.list.push(String::from_utf8_lossy(text).into());
+            self.list.len() as u32 - 1
+        })
+    }
+}
+
+fn page_of_jobs<'a, Out>(
+    sights: &'a [Sight],
+    request: ListJobsRequest,
+    mut present: impl FnMut(&'a Sight, &'a Job) -> Out,
+) -> Result<(Vec<Out>, String)> {
+    let (filter, ids) = (&Filter::new(request.filter)?, &parse_ids(&request.ids)?);
+    let nodes = &HostList::of(&request.nodes).map_err(Status::invalid_argument)?;
+    let is_on_nodes =
+        |job: &Job| job.row.allocation.iter().flat_map(|held| &held.shares).any(|share| nodes.contains(&share.node));
+    page(
+        sights,
+        (request.page_size, &request.page_token),
+        |sight, from| {
+            sight.access.jobs.require_names()?;
+            let from = from.map_or(Ok(0), str::parse).map_err(|_| bad_token())?;
+            Ok(sight.state.jobs.starting_at(from).filter(move |job| {
+                (ids.is_empty() || ids.iter().any(|id| id.matches(job)))
+                    && (nodes.is_empty() || is_on_nodes(job))
+                    && filter.passes(&job.owner, job.row.state, &job.reason)
+                    && sight.access.jobs.shows(job.owner.uid, &job.owner.account)
+            }))
+        },
+        |job| job.row.job_id.to_string(),
+        |sight, job| present(sight, job),
+    )
 }
 
 impl Sight {

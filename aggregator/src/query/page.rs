@@ -14,7 +14,7 @@ pub(super) fn page<'a, Row, Out, Rows: Iterator<Item = Row>>(
     (size, token): (u32, &str),
     rows_from: impl Fn(&'a Sight, Option<&str>) -> Result<Rows>,
     key: impl Fn(&Row) -> String,
-    present: impl Fn(&Sight, Row) -> Out,
+    mut present: impl FnMut(&'a Sight, Row) -> Out,
 ) -> Result<(Vec<Out>, String)> {
     let size = match size as usize {
         0 => DEFAULT_SIZE,
