@@ -7,12 +7,12 @@ use prost::Message;
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo:rerun-if-changed=proto");
     let ingest = tonic_prost_build::configure()
-        // The aggregator shares equal parts between jobs, so these are hashable and kept out of line.
+        // The aggregator shares equal parts between jobs, so these are kept out of line.
         .boxed(".spulse.ingest.v1.JobRow.owner")
         .boxed(".spulse.ingest.v1.JobRow.request")
         .boxed(".spulse.ingest.v1.JobRow.allocation")
         .boxed(".spulse.ingest.v1.JobRow.array")
-        .type_attribute(".spulse.ingest.v1.Request", "#[derive(Eq, Hash)]")
+        .bytes(".spulse.ingest.v1.Batch.events")
         .enum_attribute(".", "#[allow(clippy::large_enum_variant)]");
     ingest.compile_fds(compile("spulse/ingest/v1")?.file_descriptor_set())?;
 

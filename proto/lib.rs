@@ -6,6 +6,13 @@ pub mod ingest {
 
     /// The largest encoded [`Batch`] that an aggregator accepts.
     pub const MAX_BATCH_BYTES: usize = 16 << 20;
+
+    impl Batch {
+        /// Events as a batch holds them.
+        pub fn pack(events: &[Event]) -> Vec<prost::bytes::Bytes> {
+            events.iter().map(|event| prost::Message::encode_to_vec(event).into()).collect()
+        }
+    }
 }
 
 /// The query API, for outside clients as much as for the CLI.

@@ -9,7 +9,7 @@ use std::{
 };
 
 use spulse_proto::ingest::{
-    Ack, Batch, Health,
+    Ack, Batch, Event, Health,
     event::Kind,
     ingest_server::{Ingest, IngestServer},
 };
@@ -102,7 +102,7 @@ impl Ingest for Service {
             let last = heard.numbers.entry(sender_id).or_default();
             for (event, number) in batch.events.into_iter().zip(batch.first_number..) {
                 if number > *last {
-                    heard.events.push(event.kind.unwrap());
+                    heard.events.push(<Event as prost::Message>::decode(event).unwrap().kind.unwrap());
                     *last = number;
                 }
             }

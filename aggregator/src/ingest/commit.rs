@@ -4,6 +4,7 @@ use std::{collections::hash_map::Entry, sync::Arc};
 
 use anyhow::Result;
 use foldhash::HashMap;
+use prost::{Message, bytes::Bytes};
 use spulse_proto::ingest::{Ack, Batch, Event, Health, Totals, event::Kind, sender::Role};
 
 use super::{
@@ -15,7 +16,7 @@ use crate::{
     config::CloudConfig,
     live::{Change, Reconciler},
     model::Name,
-    store::{EntryWriter, Feed, SenderRecord, Store, Transaction},
+    store::{EntryWriter, FeedWriter, SenderRecord, Store, Transaction},
     view::{ClusterView, View},
 };
 
@@ -57,7 +58,8 @@ impl<'a> Commit<'a> {
         let (name, id, role) = (Name::new(&sender.cluster), sender.id, sender.role());
         if role == Role::Aggregator {
             if let Some(cluster) = self.view.get_mut(&name).map(Arc::make_mut) {
-                extras::note(cluster, batch.events, &mut self.transaction);
+                let notices = decode_all(&batch.events, cluster);
+                extras::note(cluster, notices, &mut self.transaction);
                 self.transaction.put_cluster(&cluster.record);
                 self.has_events = true;
             }
@@ -79,6 +81,7 @@ impl<'a> Commit<'a> {
             }
             self.apply(&mut cluster, id, events)?;
         } else if role == Role::Node {
+            let events = decode_all(&events, &mut cluster);
             usage::apply(&mut cluster, events, &mut self.transaction, self.now_ms);
         }
         usage::forget_silent(&mut cluster, &mut self.transaction, self.now_ms);
@@ -112,7 +115,7 @@ impl<'a> Commit<'a> {
     }
 
     /// The live state follows the controller with the latest snapshot. Of any other, only job ends still matter.
-    fn apply(&mut self, cluster: &mut ClusterView, sender: u64, events: Vec<Event>) -> Result<()> {
+    fn apply(&mut self, cluster: &mut ClusterView, sender: u64, events: Vec<Bytes>) -> Result<()> {
         let own = cluster.own(self.now_ms);
         let ClusterView { record, state, steps, sample: last, unsampled, .. } = cluster;
         let mut sampler = Sampler { last, unsampled, own, now: self.now_ms / 1000 };
@@ -121,10 +124,13 @@ impl<'a> Commit<'a> {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(new) => new.insert(Chronicle::new(self.store, &record.name, state)?),
         };
-        let (mut entry, mut feed) = (EntryWriter::default(), Feed::default());
+        let (mut entry, mut feed) = (EntryWriter::default(), FeedWriter::default());
         let (mut differences, mut changes) = (Vec::new(), Vec::<Change>::new());
-        for mut event in events {
-            event.time_ms = event.time_ms.clamp(0, self.now_ms + MAX_SKEW_MS);
+        // Decoded here and one by one, an event is in this core's cache, and so is the memory that the last one freed.
+        for bytes in &events {
+            let Some(mut event) = decode(bytes, &mut record.totals) else { continue };
+            let time_ms = event.time_ms.clamp(0, self.now_ms + MAX_SKEW_MS);
+            let is_as_sent = std::mem::replace(&mut event.time_ms, time_ms) == time_ms;
             if matches!(event.kind, Some(Kind::SnapshotBegin(_))) && event.time_ms >= state.time_ms {
                 record.controller = Some(sender);
             }
@@ -139,7 +145,11 @@ impl<'a> Commit<'a> {
                 for event in differences.drain(..) {
                     let in_snapshot = reconciler.in_snapshot();
                     sampler.before(event.time_ms / 1000, &record.name, state, in_snapshot, &mut self.transaction);
-                    entry.push(&event);
+                    match event.kind {
+                        // The reconciler makes up no job's row, and changes none.
+                        Some(Kind::Job(_) | Kind::JobEnd(_)) if is_as_sent => entry.push_encoded(&event, bytes),
+                        _ => entry.push(&event),
+                    }
                     state.apply(event, &mut changes);
                 }
             } else if let Some(Kind::JobEnd(row)) = event.kind {
@@ -164,8 +174,17 @@ impl<'a> Commit<'a> {
     }
 }
 
+/// Refusing an event that cannot be read would make its sender offer it for ever, and nothing after it.
+fn decode(bytes: &[u8], totals: &mut Totals) -> Option<Event> {
+    Event::decode(bytes).inspect_err(|_| totals.events_dropped += 1).ok()
+}
+
+fn decode_all(events: &[Bytes], cluster: &mut ClusterView) -> Vec<Event> {
+    events.iter().filter_map(|bytes| decode(bytes, &mut cluster.record.totals)).collect()
+}
+
 /// Drops what is a replay, and counts what the numbering shows to be missing.
-fn new_events(first: u64, mut events: Vec<Event>, sender: &mut SenderRecord, cluster: &mut ClusterView) -> Vec<Event> {
+fn new_events(first: u64, mut events: Vec<Bytes>, sender: &mut SenderRecord, cluster: &mut ClusterView) -> Vec<Bytes> {
     if events.is_empty() {
         return events;
     }

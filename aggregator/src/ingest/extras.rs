@@ -23,7 +23,7 @@ impl Ingest {
     /// Logs notices among a cluster's events, and returns once they are on disk.
     pub async fn notify(&self, cluster: String, notices: Vec<What>) -> Result<(), Status> {
         let sender = Sender { cluster, role: Role::Aggregator.into(), ..Sender::default() };
-        let events = notices.into_iter().map(event).collect();
+        let events = Batch::pack(&Vec::from_iter(notices.into_iter().map(event)));
         let (connection, mut acks) = self.connect();
         connection.send(Batch { sender: Some(sender), first_number: 1, events, health: None }).await?;
         acks.recv().await.unwrap_or_else(|| Err(Status::unavailable("the daemon is stopping"))).map(drop)

@@ -23,9 +23,9 @@ use tonic::Status;
 use crate::{config::CloudConfig, model::now_ms, store::Store, view::View};
 
 /// Batches that may wait for the writer. Senders past it are slowed, and keep their events in their own spools.
-const QUEUE: usize = 16;
+const QUEUE: usize = 32;
 /// A commit takes whatever is waiting, up to about this many events.
-const EVENTS_PER_COMMIT: usize = 16_384;
+const EVENTS_PER_COMMIT: usize = 32_768;
 /// A checkpoint is written when a replay would cost this many rows, or as many as the state has if that is more.
 const CHECKPOINT_WEIGHT: usize = 20_000;
 const EXPIRY_PERIOD_MS: i64 = 3_600_000;

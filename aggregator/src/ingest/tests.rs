@@ -2,7 +2,7 @@ use std::path::Path;
 
 use proptest::prelude::*;
 use spulse_proto::{
-    ingest::{Ack, Batch, Event, Health, Sender, Totals, event::Kind, sender::Role},
+    ingest::{Ack, Batch, Event, Health, JobRow, Sender, Totals, event::Kind, sender::Role},
     v1::{Scope, StreamEventsRequest},
 };
 use tonic::{Code, Status};
@@ -32,7 +32,7 @@ pub fn open(dir: &Path, change: impl FnOnce(&mut Config)) -> Engine {
 
 pub fn batch(id: u64, first_number: u64, events: &[Event]) -> Batch {
     let sender = Sender { cluster: "c".into(), host: format!("host{id}"), role: Role::Controller.into(), id };
-    Batch { sender: Some(sender), first_number, events: events.into(), health: None }
+    Batch { sender: Some(sender), first_number, events: Batch::pack(events), health: None }
 }
 
 pub fn at(time: i64, kinds: impl IntoIterator<Item = Kind>) -> Vec<Event> {
@@ -165,6 +165,48 @@ fn drops_add_up_over_senders_gaps_and_restarts() {
     let engine = open(dir.path(), |_| {});
     send(&engine, heartbeat(1, 4)).unwrap();
     assert_eq!(cluster(&engine).record.totals.events_dropped, 4 + 10 + 100);
+}
+
+#[test]
+fn an_event_that_cannot_be_read_is_counted_and_holds_up_no_other() {
+    let dir = tempfile::tempdir().unwrap();
+    let engine = open(dir.path(), |_| {});
+    let mut batch = batch(1, 1, &at(100, [SNAPSHOT_BEGIN, Kind::Job(pending(1, 100)), Kind::Job(pending(2, 100))]));
+    batch.events[1].truncate(9);
+    assert_eq!(send(&engine, batch).unwrap().synced_number, 3);
+    assert_eq!((feed(&engine), cluster(&engine).record.totals.events_dropped), (vec!["2 submitted".into()], 1));
+}
+
+#[test]
+fn a_checkpoint_of_many_chunks_gives_back_the_state() {
+    let dir = tempfile::tempdir().unwrap();
+    let engine = open(dir.path(), |_| {});
+    let jobs = (1..=2500).map(|id| {
+        let mut row = pending(id, 100);
+        (row.owner.as_mut().unwrap().uid, row.request.as_mut().unwrap().cpus) = (id % 1500, id / 7);
+        Kind::Job(row)
+    });
+    send(&engine, batch(1, 1, &at(100, [SNAPSHOT_BEGIN].into_iter().chain(jobs)))).unwrap();
+    let view = cluster(&engine);
+    engine.query.store.write_checkpoint("c", view.record.position, &view.state).unwrap();
+    let replayed = engine.query.store.replay("c", 100_000).unwrap();
+    assert_eq!((replayed.weight, replayed.cluster), (0, view.state));
+}
+
+#[test]
+fn a_search_finds_a_task_by_its_array_or_its_own_number() {
+    let dir = tempfile::tempdir().unwrap();
+    let engine = open(dir.path(), |_| {});
+    let task = JobRow { array_job_id: 300, array_task_id: Some(7), ..pending(4321, 100) };
+    for (number, kind) in (1..).zip([SNAPSHOT_BEGIN, Kind::Job(task), Kind::Job(pending(3000, 100))]) {
+        send(&engine, batch(1, number, &at(100, [kind]))).unwrap();
+    }
+    let found = |id: &str| {
+        let request = StreamEventsRequest { job_ids: vec![id.into()], ..Default::default() };
+        let events = engine.query.events(&Viewer::Admin, request).unwrap().read().unwrap().unwrap().events;
+        events.into_iter().map(|event| event.job).collect::<String>()
+    };
+    assert_eq!(["300", "300_7", "4321", "3000", "300_8", "30"].map(found), ["300_7", "300_7", "300_7", "3000", "", ""]);
 }
 
 #[test]

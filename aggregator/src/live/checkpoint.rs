@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
-use spulse_proto::ingest::{Event, JobRow, event::Kind};
+use foldhash::HashMap;
+use prost::{Message, encoding::message};
+use spulse_proto::ingest::{self, Event, JobRow, Request, event::Kind};
 
 use super::{
     Cluster, Counters, Elastic, Scheduling, Starts, arrays::Array, elastic::SavedElastic, starts::SavedStarts,
 };
-use crate::model::{Factors, Job, Progress, Waits, tasks};
+use crate::model::{Factors, Job, Owner, Progress, Waits, tasks};
 
 const JOBS_PER_CHUNK: usize = 1024;
 
@@ -21,7 +23,17 @@ pub struct Chunk {
     jobs: Vec<SavedJob>,
     #[prost(message, optional, boxed, tag = "3")]
     rest: Option<Box<Rest>>,
+    /// One for each of `jobs`.
+    #[prost(message, repeated, tag = "4")]
+    job_rows: Vec<JobRow>,
+    /// Those that no earlier chunk has. Jobs name them by their position in the whole checkpoint.
+    #[prost(message, repeated, tag = "5")]
+    owners: Vec<ingest::Owner>,
+    #[prost(message, repeated, tag = "6")]
+    requests: Vec<Request>,
 }
+
+const JOB_ROWS_TAG: u32 = 4;
 
 #[derive(Clone, PartialEq, prost::Message)]
 struct Rest {
@@ -45,10 +57,11 @@ struct Rest {
     unconfirmed_since: Option<i64>,
 }
 
+/// All of a job but its row.
 #[derive(Clone, PartialEq, prost::Message)]
 struct SavedJob {
-    #[prost(message, required, tag = "1")]
-    row: JobRow,
+    #[prost(string, tag = "1")]
+    reason: String,
     #[prost(message, required, tag = "2")]
     progress: Progress,
     #[prost(int64, tag = "3")]
@@ -59,6 +72,10 @@ struct SavedJob {
     factors: Option<Box<Factors>>,
     #[prost(message, required, tag = "6")]
     waits: Waits,
+    #[prost(uint32, tag = "7")]
+    owner: u32,
+    #[prost(uint32, tag = "8")]
+    request: u32,
 }
 
 /// The sets of tasks are pairs of first and last.
@@ -78,6 +95,8 @@ struct SavedArray {
     template: Option<SavedJob>,
     #[prost(uint32, tag = "7")]
     records: u32,
+    #[prost(message, optional, tag = "8")]
+    template_row: Option<JobRow>,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]
@@ -98,47 +117,27 @@ impl Chunk {
 }
 
 impl Cluster {
-    pub fn checkpoint(&self) -> impl Iterator<Item = Chunk> {
-        let mut jobs = self.jobs.iter().map(|job| save_job(job));
-        let jobs = std::iter::from_fn(move || Some(jobs.by_ref().take(JOBS_PER_CHUNK).collect::<Vec<_>>()))
-            .take_while(|jobs| !jobs.is_empty())
-            .map(|jobs| Chunk { jobs, ..Chunk::default() });
-        jobs.chain(std::iter::once_with(|| Chunk {
-            rows: self.plain_rows(),
-            jobs: Vec::new(),
-            rest: Some(self.rest()),
-        }))
-    }
-
-    pub fn restore(&mut self, chunk: Chunk) {
-        let mut changes = Vec::new();
-        for saved in chunk.jobs {
-            let job = self.restore_job(saved);
-            self.move_shares(None, Some(&job), &mut changes);
-            self.jobs.replace(job.row.job_id, Some(job));
-        }
-        for row in chunk.rows {
-            self.apply(row, &mut changes);
-            changes.clear();
-        }
-        let Some(rest) = chunk.rest else { return };
-        (self.time_ms, self.unconfirmed_since) = (rest.time_ms, rest.unconfirmed_since);
-        self.counters = Arc::new(rest.counters);
-        (self.starts, self.elastic) = (Starts::restore(rest.starts), Elastic::restore(rest.elastic));
-        self.scheduling = Arc::new(rest.scheduling);
-        self.nodes.seconds_in_state.iter_mut().zip(rest.node_seconds).for_each(|(slot, seconds)| *slot = seconds);
-        self.jobs.lost = rest.lost.into_iter().map(|loss| ((loss.job_id, loss.submit_time), loss.time)).collect();
-        for saved in rest.arrays {
-            let array = Array {
-                known: tasks::to_set(&saved.known),
-                waiting: tasks::to_set(&saved.waiting),
-                missing: tasks::to_set(&saved.missing),
-                doubted: tasks::to_set(&saved.doubted),
-                template: saved.template.map(|job| self.restore_job(job)),
-                records: saved.records,
+    /// The encoded [`Chunk`]s.
+    pub fn checkpoint(&self) -> impl Iterator<Item = Vec<u8>> {
+        let (mut jobs, mut saver) = (self.jobs.iter(), Some(Saver::default()));
+        std::iter::from_fn(move || {
+            let mut bytes = Vec::new();
+            for job in jobs.by_ref().take(JOBS_PER_CHUNK) {
+                // Straight from the table, since copying a row takes longer than encoding it.
+                message::encode(JOB_ROWS_TAG, &job.row, &mut bytes);
+                let saver = saver.as_mut()?;
+                let saved = saver.save(job);
+                saver.chunk.jobs.push(saved);
+            }
+            let chunk = if bytes.is_empty() {
+                let mut saver = saver.take()?;
+                Chunk { rows: self.plain_rows(), rest: Some(self.rest(&mut saver)), ..saver.chunk }
+            } else {
+                std::mem::take(&mut saver.as_mut()?.chunk)
             };
-            self.jobs.arrays.insert(saved.id, Arc::new(array));
-        }
+            chunk.encode_raw(&mut bytes);
+            Some(bytes)
+        })
     }
 
     fn plain_rows(&self) -> Vec<Event> {
@@ -153,14 +152,15 @@ impl Cluster {
             .collect()
     }
 
-    fn rest(&self) -> Box<Rest> {
+    fn rest(&self, saver: &mut Saver) -> Box<Rest> {
         let arrays = self.jobs.arrays.iter().map(|(id, array)| SavedArray {
             id: *id,
             known: tasks::to_ranges(&array.known),
             waiting: tasks::to_ranges(&array.waiting),
             missing: tasks::to_ranges(&array.missing),
             doubted: tasks::to_ranges(&array.doubted),
-            template: array.template.as_deref().map(save_job),
+            template: array.template.as_deref().map(|job| saver.save(job)),
+            template_row: array.template.as_ref().map(|job| job.row.clone()),
             records: array.records,
         });
         let lost = self.jobs.lost.iter().map(|(&(job_id, submit_time), &time)| Loss { job_id, submit_time, time });
@@ -176,27 +176,91 @@ impl Cluster {
             elastic: self.elastic.save(),
         })
     }
+}
 
-    fn restore_job(&self, saved: SavedJob) -> Arc<Job> {
-        let estimate = (saved.estimated_start > 0).then(|| Box::new((saved.estimated_start, saved.estimated_nodes)));
-        Arc::new(Job {
-            progress: saved.progress,
-            waits: saved.waits,
-            estimate,
-            factors: saved.factors,
-            ..self.jobs.make(saved.row)
-        })
+/// The chunk under way, and the position of each owner and request so far.
+#[derive(Default)]
+struct Saver {
+    chunk: Chunk,
+    owners: HashMap<*const Owner, u32>,
+    requests: HashMap<*const Request, u32>,
+}
+
+impl Saver {
+    fn save(&mut self, job: &Job) -> SavedJob {
+        fn position<T>(known: &mut HashMap<*const T, u32>, shared: &Arc<T>, mut add: impl FnMut()) -> u32 {
+            let next = known.len() as u32;
+            *known.entry(Arc::as_ptr(shared)).or_insert_with(|| (add(), next).1)
+        }
+        let Chunk { owners, requests, .. } = &mut self.chunk;
+        let (estimated_start, estimated_nodes) = job.estimate.as_deref().cloned().unwrap_or_default();
+        SavedJob {
+            reason: job.reason.as_str().into(),
+            progress: job.progress,
+            waits: job.waits,
+            estimated_start,
+            estimated_nodes,
+            factors: job.factors.clone(),
+            owner: position(&mut self.owners, &job.owner, || owners.push(ingest::Owner::clone(&job.owner))),
+            request: position(&mut self.requests, &job.request, || requests.push(Request::clone(&job.request))),
+        }
     }
 }
 
-fn save_job(job: &Job) -> SavedJob {
-    let (estimated_start, estimated_nodes) = job.estimate.as_deref().cloned().unwrap_or_default();
-    SavedJob {
-        row: job.to_row(),
-        progress: job.progress,
-        waits: job.waits,
-        estimated_start,
-        estimated_nodes,
-        factors: job.factors.clone(),
+/// Is given a checkpoint's chunks in order.
+#[derive(Default)]
+pub struct Restorer {
+    pub cluster: Cluster,
+    owners: Vec<Arc<Owner>>,
+    requests: Vec<Arc<Request>>,
+}
+
+impl Restorer {
+    /// `None` if a job names an owner or request that is not there.
+    pub fn add(&mut self, chunk: Chunk) -> Option<()> {
+        self.owners.extend(chunk.owners.into_iter().map(|row| self.cluster.jobs.owners.intern(row)));
+        self.requests.extend(chunk.requests.into_iter().map(|row| self.cluster.jobs.requests.intern(row)));
+        let mut changes = Vec::new();
+        for (saved, row) in chunk.jobs.into_iter().zip(chunk.job_rows) {
+            let job = self.job(saved, row)?;
+            self.cluster.move_shares(None, Some(&job), &mut changes);
+            self.cluster.jobs.replace(job.row.job_id, Some(job));
+        }
+        for row in chunk.rows {
+            self.cluster.apply(row, &mut changes);
+            changes.clear();
+        }
+        let Some(rest) = chunk.rest else { return Some(()) };
+        for saved in rest.arrays {
+            let template = saved.template.zip(saved.template_row).map(|(job, row)| self.job(job, row));
+            let array = Array {
+                known: tasks::to_set(&saved.known),
+                waiting: tasks::to_set(&saved.waiting),
+                missing: tasks::to_set(&saved.missing),
+                doubted: tasks::to_set(&saved.doubted),
+                template: template.map_or(Some(None), |job| job.map(Some))?,
+                records: saved.records,
+            };
+            self.cluster.jobs.arrays.insert(saved.id, Arc::new(array));
+        }
+        let cluster = &mut self.cluster;
+        (cluster.time_ms, cluster.unconfirmed_since) = (rest.time_ms, rest.unconfirmed_since);
+        cluster.counters = Arc::new(rest.counters);
+        (cluster.starts, cluster.elastic) = (Starts::restore(rest.starts), Elastic::restore(rest.elastic));
+        cluster.scheduling = Arc::new(rest.scheduling);
+        cluster.nodes.seconds_in_state.iter_mut().zip(rest.node_seconds).for_each(|(slot, seconds)| *slot = seconds);
+        cluster.jobs.lost = rest.lost.into_iter().map(|loss| ((loss.job_id, loss.submit_time), loss.time)).collect();
+        Some(())
+    }
+
+    fn job(&self, saved: SavedJob, row: JobRow) -> Option<Arc<Job>> {
+        let (owner, request) = (self.owners.get(saved.owner as usize)?, self.requests.get(saved.request as usize)?);
+        Some(Arc::new(Job {
+            progress: saved.progress,
+            waits: saved.waits,
+            estimate: (saved.estimated_start > 0).then(|| Box::new((saved.estimated_start, saved.estimated_nodes))),
+            factors: saved.factors,
+            ..Job::new(JobRow { reason: saved.reason, ..row }, owner.clone(), request.clone())
+        }))
     }
 }

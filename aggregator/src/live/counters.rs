@@ -1,6 +1,6 @@
 //! Totals of jobs and their usage. None ever falls; one that nothing has used for a week is dropped.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use super::Change;
 use crate::model::{Job, Stage, job_state};
@@ -38,8 +38,8 @@ pub struct PartitionCounters {
     pub eligible_wait: Histogram,
     #[prost(message, required, tag = "8")]
     pub run: Histogram,
-    #[prost(btree_map = "string, message", tag = "9")]
-    pub accounts: BTreeMap<String, AccountCounters>,
+    #[prost(map = "string, message", tag = "9")]
+    pub accounts: HashMap<String, AccountCounters>,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]
@@ -119,7 +119,11 @@ impl Counters {
     }
 
     fn charge(&mut self, job: &Job, seconds: i64, rate: i64, now: i64) {
-        let account = entry(&mut self.partition(&job.owner.partition, now).accounts, &job.owner.account);
+        let accounts = &mut self.partition(&job.owner.partition, now).accounts;
+        let account = match accounts.get_mut(&job.owner.account) {
+            Some(account) => account,
+            None => accounts.entry(job.owner.account.clone()).or_default(),
+        };
         let cpus = job.row.allocation.as_ref().map_or(0, |held| held.cpus);
         for (meter, amount) in [(&mut account.cpu_seconds, cpus), (&mut account.gpu_seconds, job.gpus)] {
             meter.base = meter.base.wrapping_add(seconds.wrapping_mul(amount.into()));

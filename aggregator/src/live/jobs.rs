@@ -22,8 +22,8 @@ pub struct Jobs {
     pub(super) arrays: OrdMap<u32, Arc<Array>>,
     /// Jobs that have left the table counted as ended, by id and submit time, with the time that their memory runs from.
     pub(super) lost: OrdMap<(u32, i64), i64>,
-    owners: Interner<Owner>,
-    requests: Interner<Request>,
+    pub(super) owners: Interner<Owner>,
+    pub(super) requests: Interner<Request>,
     cells: OnceLock<Arc<[Cell]>>,
 }
 
@@ -205,7 +205,7 @@ fn warmed<'a>(mut jobs: impl Iterator<Item = &'a Arc<Job>>) -> impl Iterator<Ite
 
 /// Hands out one shared `T` for equal rows. Clones use the same set: it saves room and is no part of the state.
 #[derive(Debug)]
-struct Interner<T>(Arc<Mutex<Known<T>>>);
+pub(super) struct Interner<T>(Arc<Mutex<Known<T>>>);
 
 /// Rows are compared in their encoded form. Most of their fields are empty strings, whose dangling pointers send
 /// `memcmp` down a very slow path on some processors.
@@ -216,7 +216,7 @@ struct Known<T> {
 }
 
 impl<T> Interner<T> {
-    fn intern(&self, row: impl prost::Message + Into<T>) -> Arc<T> {
+    pub fn intern(&self, row: impl prost::Message + Into<T>) -> Arc<T> {
         let Known { by_encoding: known, scratch } = &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner);
         scratch.clear();
         row.encode_raw(scratch);

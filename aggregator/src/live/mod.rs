@@ -16,7 +16,7 @@ pub(crate) mod tests;
 
 use std::sync::Arc;
 
-pub use checkpoint::Chunk;
+pub use checkpoint::{Chunk, Restorer};
 pub use counters::{AccountCounters, Counters, HISTOGRAM_BOUNDS, Histogram, Meter, PartitionCounters};
 pub use elastic::{Elastic, Life, Phase};
 use imbl::OrdMap;

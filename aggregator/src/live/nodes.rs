@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use imbl::OrdMap;
+use foldhash::fast::RandomState;
+use imbl::{GenericHashMap, OrdMap, shared_ptr::DefaultSharedPtr};
 use spulse_proto::ingest::{NodeRow, NodeShare};
 
 use super::{Change, Cluster};
@@ -12,7 +13,7 @@ use crate::model::{Held, Job, Name, Node, NodeState, job_state, node_flag};
 pub struct Nodes {
     by_name: OrdMap<Name, Node>,
     /// By name, because a job can be heard of before its nodes.
-    held: OrdMap<Name, Holders>,
+    held: GenericHashMap<Name, Holders, RandomState, DefaultSharedPtr>,
     in_state: [u64; NodeState::NAMES.len()],
     /// Node-seconds spent in each [`NodeState`] while the cluster was watched.
     pub seconds_in_state: [u64; NodeState::NAMES.len()],
@@ -116,15 +117,21 @@ impl Cluster {
         }
         for ((shares, running), sign) in [(before, -1), (after, 1)] {
             for share in shares {
-                let nodes = &mut self.nodes;
-                let mut holders = nodes.held.remove(&*share.node).unwrap_or_default();
+                let Nodes { by_name, held, in_state, .. } = &mut self.nodes;
+                let holders = match held.get_mut(&*share.node) {
+                    Some(holders) => holders,
+                    None => held.entry(Name::new(&share.node)).or_default(),
+                };
                 holders.change(share, running, sign);
-                let held = holders.held();
-                if holders != Holders::default() {
-                    nodes.held.insert(Name::new(&share.node), holders);
+                let sum = holders.held();
+                if *holders == Holders::default() {
+                    held.remove(&*share.node);
                 }
-                if let Some(node) = nodes.get(&share.node).cloned() {
-                    changes.push(nodes.replace(&share.node, Some(node.holding(held))));
+                if let Some(node) = by_name.get_mut(&*share.node) {
+                    let before = std::mem::replace(node, node.clone().holding(sum));
+                    in_state[before.state as usize] -= 1;
+                    in_state[node.state as usize] += 1;
+                    changes.push(Change::Node { before: Some(before), after: Some(node.clone()) });
                 }
             }
         }

@@ -103,16 +103,6 @@ impl Job {
         job
     }
 
-    /// The row as the plugin sent it.
-    pub fn to_row(&self) -> JobRow {
-        JobRow {
-            owner: Some(Box::new(self.owner.row.clone())),
-            request: Some(Box::new((*self.request).clone())),
-            reason: self.reason.to_string(),
-            ..self.row.clone()
-        }
-    }
-
     /// Whether `row` says nothing new. It is taken apart for the comparison, and put together again.
     pub fn has_row(&self, row: &mut JobRow) -> bool {
         let (owner, request, reason) = (row.owner.take(), row.request.take(), std::mem::take(&mut row.reason));

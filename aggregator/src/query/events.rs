@@ -84,7 +84,8 @@ impl EventCursor {
             let known = self.places.get(name.as_str()).copied();
             let mut place = known.unwrap_or((start.max(cluster.record.expired_to), WHOLE));
             let after = if place.1 == WHOLE { place.0 } else { place.0.saturating_sub(1) };
-            for entry in self.query.store.feed_after(name, after, !self.nodes.is_empty()).take(ENTRIES_PER_STEP) {
+            let entries = self.query.store.feed_after(name, after, !self.nodes.is_empty(), &self.ids);
+            for entry in entries.take(ENTRIES_PER_STEP) {
                 let (position, feed) = entry.map_err(internal)?;
                 let skip = if position == place.0 { place.1 } else { 0 };
                 (place, moved) = ((position, WHOLE), true);

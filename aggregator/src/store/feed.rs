@@ -3,7 +3,11 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use prost::Message;
+use memchr::memmem::Finder;
+use prost::{
+    Message,
+    encoding::{message, uint32},
+};
 use rocksdb::Direction;
 use spulse_proto::v1::Event;
 
@@ -16,11 +20,21 @@ use crate::{
 /// The node flags that come and go with jobs, which would drown what matters.
 const ROUTINE: u32 = node_flag::COMPLETING | node_flag::PLANNED | node_flag::BLOCKED;
 
+/// For more jobs than this, decoding an entry is quicker than searching it for each.
+const FEW_JOBS: usize = 8;
+
 /// What one entry of the log led to.
 #[derive(Clone, PartialEq, Message)]
 pub struct Feed {
     #[prost(message, repeated, tag = "1")]
     pub items: Vec<FeedItem>,
+}
+
+/// Encodes a [`Feed`] item by item, and beside it one of only the nodes' items.
+#[derive(Default)]
+pub struct FeedWriter {
+    all: Vec<u8>,
+    of_nodes: Vec<u8>,
 }
 
 /// An event, without its cluster, and what is needed to select it.
@@ -38,10 +52,10 @@ pub struct FeedItem {
     task_ranges: Vec<u32>,
 }
 
-impl Feed {
+impl FeedWriter {
     /// Adds the change, if people would want to hear of it.
     pub fn push(&mut self, change: &Change, now: i64) {
-        self.items.extend(match change {
+        let item = match change {
             Change::Submitted { job, .. } => Some(job_item(job, "submitted", job.row.submit_time, "PENDING")),
             Change::Started(job) => Some(job_item(job, "started", job.row.start_time, "RUNNING")),
             Change::Suspended(job) => Some(job_item(job, "suspended", job.row.suspend_time, "SUSPENDED")),
@@ -55,7 +69,13 @@ impl Feed {
                 Some(node_item(after, "changed", now))
             }
             Change::Node { .. } | Change::Continued(_) | Change::Gap { .. } => None,
-        });
+        };
+        let Some(item) = item else { return };
+        let start = self.all.len();
+        message::encode(1, &item, &mut self.all);
+        if item.event.job.is_empty() {
+            self.of_nodes.extend_from_slice(&self.all[start..]);
+        }
     }
 }
 
@@ -109,24 +129,38 @@ fn node_item(node: &Node, kind: &str, time: i64) -> FeedItem {
 }
 
 impl Transaction<'_> {
-    pub fn put_feed(&mut self, cluster: &str, position: Position, feed: &Feed) {
-        let of_nodes = Feed { items: feed.items.iter().filter(|item| item.event.job.is_empty()).cloned().collect() };
-        for (table, feed) in [(Table::Feed, feed), (Table::NodeFeed, &of_nodes)] {
-            if !feed.items.is_empty() {
-                self.put(table, &key(cluster, &[position]), &feed.encode_to_vec());
+    pub fn put_feed(&mut self, cluster: &str, position: Position, feed: &FeedWriter) {
+        for (table, bytes) in [(Table::Feed, &feed.all), (Table::NodeFeed, &feed.of_nodes)] {
+            if !bytes.is_empty() {
+                self.put(table, &key(cluster, &[position]), bytes);
             }
         }
     }
 }
 
 impl Store {
+    /// With `jobs`, an entry that plainly says nothing of them is given as empty, which spares decoding it.
     pub fn feed_after(
         &self,
         cluster: &str,
         position: Position,
         nodes_only: bool,
+        jobs: &[JobId],
     ) -> impl Iterator<Item = Result<(Position, Feed)>> + use<'_> {
         let table = if nodes_only { Table::NodeFeed } else { Table::Feed };
-        self.scan(table, cluster, &[position.saturating_add(1)], Direction::Forward)
+        let traces: Vec<_> = jobs.iter().filter(|_| jobs.len() <= FEW_JOBS).flat_map(|job| traces(*job)).collect();
+        self.scan_bytes(table, cluster, &[position.saturating_add(1)], Direction::Forward).map(move |entry| {
+            let (position, bytes) = entry?;
+            let may_matter = traces.is_empty() || traces.iter().any(|trace| trace.find(&bytes).is_some());
+            Ok((position, if may_matter { Feed::decode(&*bytes)? } else { Feed::default() }))
+        })
     }
+}
+
+/// An encoded item for which [`FeedItem::is_of_job`] holds has one of these: the number in its id, or its own number.
+fn traces(job: JobId) -> [Finder<'static>; 2] {
+    let (JobId::Whole(number) | JobId::Task(number, _) | JobId::Component(number, _)) = job;
+    let mut own = Vec::new();
+    uint32::encode(4, &number, &mut own);
+    [number.to_string().into_bytes(), own].map(|bytes| Finder::new(&bytes).into_owned())
 }

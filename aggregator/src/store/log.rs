@@ -1,12 +1,16 @@
 //! The log of events and its checkpoints. A restart and a question about the past share one replay.
 
-use anyhow::Result;
-use prost::{Message, encoding::message};
+use anyhow::{Context, Result};
+use prost::{
+    Message,
+    bytes::Bytes,
+    encoding::{WireType, encode_key, encode_varint, message},
+};
 use rocksdb::Direction;
 use spulse_proto::ingest::{Event, JobRow, event::Kind};
 
 use super::{Store, Table, Transaction, key};
-use crate::live::{Chunk, Cluster};
+use crate::live::{Chunk, Cluster, Restorer};
 
 /// An entry's place in its cluster's log: the cluster's time after it in microseconds, raised to stay unique.
 /// So a time is found without an index.
@@ -15,8 +19,9 @@ pub type Position = u64;
 /// The differences that one batch made. Late ends come first.
 #[derive(Clone, PartialEq, Message)]
 pub struct Entry {
-    #[prost(message, repeated, tag = "1")]
-    pub events: Vec<Event>,
+    /// Encoded [`Event`]s.
+    #[prost(bytes = "bytes", repeated, tag = "1")]
+    pub events: Vec<Bytes>,
     #[prost(message, repeated, tag = "2")]
     pub late_ends: Vec<LateEnd>,
 }
@@ -47,6 +52,14 @@ pub struct Replayed {
 impl EntryWriter {
     pub fn push(&mut self, event: &Event) {
         message::encode(1, event, &mut self.bytes);
+        self.weight += weight(event);
+    }
+
+    /// The same, for an event whose encoding is at hand.
+    pub fn push_encoded(&mut self, event: &Event, bytes: &[u8]) {
+        encode_key(1, WireType::LengthDelimited, &mut self.bytes);
+        encode_varint(bytes.len() as u64, &mut self.bytes);
+        self.bytes.extend_from_slice(bytes);
         self.weight += weight(event);
     }
 
@@ -93,7 +106,8 @@ impl Store {
                 total += 1;
                 cluster.apply_late_end(end.row, end.known, &mut changes);
             }
-            for event in entry.events {
+            for bytes in &entry.events {
+                let event = Event::decode(&bytes[..])?;
                 if event.time_ms > until_ms {
                     break 'log;
                 }
@@ -109,7 +123,7 @@ impl Store {
     pub fn write_checkpoint(&self, name: &str, position: Position, cluster: &Cluster) -> Result<()> {
         for (index, chunk) in cluster.checkpoint().enumerate() {
             let mut transaction = self.transaction();
-            transaction.put(Table::Checkpoints, &key(name, &[position, index as u64]), &chunk.encode_to_vec());
+            transaction.put(Table::Checkpoints, &key(name, &[position, index as u64]), &chunk);
             transaction.commit(false)?;
         }
         Ok(())
@@ -127,16 +141,16 @@ impl Store {
     }
 
     fn checkpoint_before(&self, name: &str, position: Position) -> Result<(Position, Cluster)> {
-        let mut cluster = Cluster::default();
-        let Some(position) = self.find_checkpoint(name, position)? else { return Ok((0, cluster)) };
+        let Some(position) = self.find_checkpoint(name, position)? else { return Ok((0, Cluster::default())) };
+        let mut restorer = Restorer::default();
         for entry in self.scan::<Chunk>(Table::Checkpoints, name, &[position], Direction::Forward) {
             let (_, chunk) = entry?;
             let last = chunk.is_last();
-            cluster.restore(chunk);
+            restorer.add(chunk).context("a checkpoint is damaged")?;
             if last {
                 break;
             }
         }
-        Ok((position, cluster))
+        Ok((position, restorer.cluster))
     }
 }

@@ -16,14 +16,14 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
-pub use feed::{Feed, FeedItem};
+pub use feed::{Feed, FeedItem, FeedWriter};
 pub use history::HistoryStore;
 pub use log::{Entry, EntryWriter, Position, Replayed};
-use prost::Message;
+use prost::{Message, bytes::Bytes};
 pub use records::{ClusterRecord, SenderRecord};
 use rocksdb::{
     BlockBasedOptions, Cache, ColumnFamily, ColumnFamilyDescriptor, DB, DBCompressionType, Direction, IteratorMode,
-    Options, ReadOptions, WriteBatch, WriteOptions,
+    LruCacheOptions, Options, ReadOptions, WriteBatch, WriteOptions,
 };
 
 use crate::config::StoreConfig;
@@ -105,6 +105,8 @@ impl Table {
         options.set_max_write_buffer_number(4);
         options.set_compression_type(DBCompressionType::Lz4);
         options.set_bottommost_compression_type(DBCompressionType::Zstd);
+        // Zstd's quickest level. The other numbers are the defaults.
+        options.set_bottommost_compression_options(-14, 1, 0, 0, true);
         match self {
             // Each job is looked up alone.
             Table::Steps => table.set_block_size(8 << 10),
@@ -116,7 +118,11 @@ impl Table {
             // Columns are packed already, and each is read alone.
             Table::HistoryBlocks => {
                 table.set_block_size(4 << 10);
-                table.set_block_cache(&Cache::new_lru_cache(16 << 20));
+                // In the usual 32 shards, a few columns would push each other out of a cache that is half empty.
+                let mut cache = LruCacheOptions::default();
+                cache.set_capacity(16 << 20);
+                cache.set_num_shard_bits(0);
+                table.set_block_cache(&Cache::new_lru_cache_opts(&cache));
                 options.set_write_buffer_size(8 << 20);
                 options.set_compression_type(DBCompressionType::None);
                 options.set_bottommost_compression_type(DBCompressionType::None);
@@ -209,6 +215,19 @@ impl Store {
         from: &[u64],
         direction: Direction,
     ) -> impl Iterator<Item = Result<(u64, T)>> + use<'a, T> {
+        self.scan_bytes(table, cluster, from, direction).map(|entry| {
+            let (number, value) = entry?;
+            Ok((number, T::decode(Bytes::from(value))?))
+        })
+    }
+
+    fn scan_bytes<'a>(
+        &'a self,
+        table: Table,
+        cluster: &str,
+        from: &[u64],
+        direction: Direction,
+    ) -> impl Iterator<Item = Result<(u64, Box<[u8]>)>> + use<'a> {
         let prefix = key(cluster, &[]);
         let start = prefix.len();
         let mut options = ReadOptions::default();
@@ -219,7 +238,7 @@ impl Store {
                 let (key, value) = entry?;
                 let number =
                     key.get(start..).and_then(<[u8]>::first_chunk).context("a key in the store is cut short")?;
-                Ok((u64::from_be_bytes(*number), T::decode(&*value)?))
+                Ok((u64::from_be_bytes(*number), value))
             },
         )
     }

@@ -107,6 +107,7 @@ impl Spool {
         if events.is_empty() {
             return numbered;
         }
+        let events = Batch::pack(&events);
         let batch = Batch { sender: Some(self.sender.clone()), first_number: numbered + 1, events, health: None };
         let record = Record::new(&batch);
         let mut state = self.state();

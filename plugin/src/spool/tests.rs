@@ -74,9 +74,8 @@ impl Aggregator {
             let batch = Batch::decode(record.batch).unwrap();
             let number = self.numbers.entry(record.sender_id).or_default();
             assert!(batch.first_number <= *number + 1, "{} came after {number}", batch.first_number);
-            assert!(
-                batch.events.iter().zip(batch.first_number..).all(|(event, number)| event.time_ms as u64 == number)
-            );
+            let times = batch.events.iter().map(|event| Event::decode(&**event).unwrap().time_ms as u64);
+            assert!(times.zip(batch.first_number..).all(|(time, number)| time == number));
             *number = (*number).max(batch.first_number + batch.events.len() as u64 - 1);
             self.unanswered.push((record.sender_id, *number));
         }
@@ -155,7 +154,7 @@ proptest! {
         let folder = tempfile::tempdir().unwrap();
         let mut writer = Writer::create(folder.path(), 0, 1, 1).unwrap();
         let records: Vec<_> = (sizes.iter().zip(1..))
-            .map(|(&bytes, number)| Record::new(&Batch { first_number: number, events: vec![event(number, bytes)], ..Batch::default() }))
+            .map(|(&bytes, number)| Record::new(&Batch { first_number: number, events: Batch::pack(&[event(number, bytes)]), ..Batch::default() }))
             .collect();
         records.iter().for_each(|record| writer.append(record).unwrap());
 

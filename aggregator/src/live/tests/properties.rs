@@ -5,7 +5,7 @@ use super::{
     Fed,
     simulator::{Simulation, config, steps},
 };
-use crate::live::{Chunk, Cluster};
+use crate::live::{Chunk, Restorer};
 
 proptest! {
     #![proptest_config(config(300))]
@@ -33,10 +33,9 @@ proptest! {
         let (events, mut fed) = (Simulation::run(&steps).events, Fed::default());
         let (before, after) = events.split_at(cut.index(events.len()));
         before.iter().for_each(|event| drop(fed.feed(event.clone())));
-        let mut restored = Cluster::default();
-        for chunk in fed.cluster.checkpoint() {
-            restored.restore(Chunk::decode(&*chunk.encode_to_vec()).unwrap());
-        }
+        let mut restorer = Restorer::default();
+        fed.cluster.checkpoint().for_each(|chunk| restorer.add(Chunk::decode(&*chunk).unwrap()).unwrap());
+        let mut restored = restorer.cluster;
         prop_assert_eq!(&restored, &fed.cluster);
         fed.log.clear();
         after.iter().for_each(|event| drop(fed.feed(event.clone())));
