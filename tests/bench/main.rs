@@ -7,6 +7,8 @@ mod history;
 mod import;
 mod ingest;
 mod launch;
+mod sender;
+mod wide;
 
 use std::process::ExitCode;
 
@@ -19,7 +21,7 @@ const TOPICS: &[(&str, Topic)] = &[
     ("import", import::run),
     ("ingest", ingest::run),
     ("launch", launch::run),
-    // One line for each topic.
+    ("wide", wide::run),
 ];
 
 fn main() -> ExitCode {

@@ -34,7 +34,8 @@ impl Shell<'_> {
 
     /// Runs a shell line, which may fail.
     pub fn try_run(&self, line: &str) -> Output {
-        self.command("sh").args(["-c", line]).output().expect("sh runs")
+        // With a whole path the process is spawned, not forked, which a benchmark with a large heap would measure.
+        self.command("/bin/sh").args(["-c", line]).output().expect("sh runs")
     }
 
     /// Runs a shell line that must succeed, and returns its output without the final newline.

@@ -9,7 +9,9 @@ pub fn measure(site: &Site) {
     let c = &site.cluster;
     let time = |line: &str, runs| {
         let mut words = line.split(' ');
-        command_seconds(c.command(words.next().unwrap()).args(words), runs)
+        // With a whole path the process is spawned, not forked.
+        let program = c.run(&format!("command -v {}", words.next().unwrap()));
+        command_seconds(c.command(program).args(words), runs)
     };
 
     // Each scrape follows a change, so that no cache can answer it.

@@ -3,7 +3,11 @@
 mod duckdb;
 mod questions;
 
-use std::{fs::File, io::Write, path::Path};
+use std::{
+    fs::File,
+    io::Write,
+    path::{Path, PathBuf},
+};
 
 use duckdb::DuckDb;
 use questions::Question;
@@ -11,7 +15,7 @@ use serde_json::Value;
 use spulse_history::{Period, sacct, synthetic::Synthetic};
 use spulse_tests::{
     Sandbox,
-    measure::{command_seconds, duration, figure, median, memory_mb, percentile, row, scaled, seconds, table},
+    measure::{duration, figure, median, memory_mb, percentile, row, scaled, seconds, table},
 };
 
 /// The year 2025.
@@ -22,16 +26,7 @@ const RANDOM_QUESTIONS: usize = 50;
 pub fn run(scale: f64) {
     let jobs = scaled(10_000_000, scale);
     let sandbox = Sandbox::new();
-    let log = sandbox.path("jobs.txt");
-    write_log(&log, jobs);
-    let config =
-        sandbox.write("spulse.toml", "[access]\npublic_clusters = ['synthetic']\n[reports]\ntimezone = 'UTC'\n");
-    let import = format!(
-        "spulse import --timezone UTC --config {} --data-dir $SANDBOX/data {}",
-        config.display(),
-        log.display()
-    );
-    let ours = seconds(|| sandbox.run(&import.replace("$SANDBOX", sandbox.dir())));
+    let (log, ours) = import(&sandbox, jobs);
     let (duckdb, theirs) = DuckDb::load(&sandbox, &log);
     std::fs::remove_file(log).unwrap();
     // A start writes out the write-ahead log, so that each job is on disk once.
@@ -60,18 +55,22 @@ pub fn run(scale: f64) {
     );
     table(&caption, &["Report", "Spulse", "DuckDB", "Times faster"]);
     random.iter().take(5).for_each(print);
-
-    table("Whole commands, through the daemon.", &["Command", "Time"]);
-    let export = |format| format!("export --from 2025-06 --format {format}");
-    let commands = ["report --from 2025-06", "report --from 2025", "report --jobs cpu_hours", "job 1000500"];
-    for arguments in commands.map(String::from).into_iter().chain(["parquet", "csv", "jsonl", "sacct"].map(export)) {
-        let time = command_seconds(
-            sandbox.command("spulse").args(arguments.split(' ')).stderr(std::process::Stdio::null()),
-            3,
-        );
-        row(&[&format!("`spulse {arguments}`"), &duration(time)]);
-    }
     println!("\nThe daemon's peak memory: {} MB.", figure(memory_mb(sandbox.pid("spulse"), "VmHWM")));
+}
+
+/// Imports that many jobs into the sandbox's store. Gives their log, and the seconds taken.
+pub fn import(sandbox: &Sandbox, jobs: u64) -> (PathBuf, f64) {
+    let log = sandbox.path("jobs.txt");
+    write_log(&log, jobs);
+    let config =
+        sandbox.write("spulse.toml", "[access]\npublic_clusters = ['synthetic']\n[reports]\ntimezone = 'UTC'\n");
+    let import = format!(
+        "spulse import --timezone UTC --config {} --data-dir $SANDBOX/data {}",
+        config.display(),
+        log.display()
+    );
+    let took = seconds(|| sandbox.run(&import.replace("$SANDBOX", sandbox.dir())));
+    (log, took)
 }
 
 fn write_log(path: &Path, attempts: u64) {
