@@ -1,15 +1,15 @@
 //! The table of jobs.
 
-use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
+use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use imbl::OrdMap;
-use spulse_proto::{
-    ingest::{Estimates, JobRow, Priorities, Reasons, Request},
-    v1::QueueTotals,
-};
+use spulse_proto::ingest::{Estimates, JobRow, Priorities, Reasons, Request};
 
-use super::arrays::Array;
-use crate::model::{Factors, Job, Name, Owner, job_state};
+use super::{
+    arrays::Array,
+    users::{Cell, Users},
+};
+use crate::model::{Factors, Job, Name, Owner};
 
 /// How long the real end of a lost job is still recognised as that job's.
 const LOSS_MEMORY_SECONDS: i64 = 7 * 86_400;
@@ -24,33 +24,7 @@ pub struct Jobs {
     pub(super) lost: OrdMap<(u32, i64), i64>,
     pub(super) owners: Interner<Owner>,
     pub(super) requests: Interner<Request>,
-    cells: OnceLock<Arc<[Cell]>>,
-}
-
-/// All jobs of one owner, state and reason. Queue totals are sums of these, which are few.
-#[derive(Debug)]
-pub struct Cell {
-    pub owner: Arc<Owner>,
-    /// Slurm's `job_state`.
-    pub state: u32,
-    pub reason: Name,
-    pub totals: QueueTotals,
-}
-
-impl Cell {
-    /// The state that squeue shows.
-    pub fn shown(&self) -> &'static str {
-        job_state::shown(self.state)
-    }
-
-    pub fn is_pending(&self) -> bool {
-        self.shown() == "PENDING"
-    }
-
-    /// Whether these jobs hold their CPUs, which they do while their nodes boot too.
-    pub fn is_running(&self) -> bool {
-        job_state::base(self.state) == job_state::RUNNING
-    }
+    users: Users,
 }
 
 impl Jobs {
@@ -74,21 +48,15 @@ impl Jobs {
         warmed(self.by_id.range(id..).map(|(_, job)| job))
     }
 
-    /// Summed by the first reader after a change, so that ingest pays nothing for it.
-    pub fn cells(&self) -> &[Cell] {
-        self.cells.get_or_init(|| {
-            let mut cells = foldhash::HashMap::default();
-            for job in self.iter() {
-                let cell = cells.entry((Arc::as_ptr(&job.owner), job.row.state, &job.reason)).or_insert_with(|| Cell {
-                    owner: job.owner.clone(),
-                    state: job.row.state,
-                    reason: job.reason.clone(),
-                    totals: QueueTotals::default(),
-                });
-                cell.totals.add(&totals_of(job));
-            }
-            cells.into_values().collect()
-        })
+    /// Those users' jobs from that id on.
+    pub fn of_users(&self, uids: &[u32], id: u32) -> impl Iterator<Item = &Arc<Job>> + use<'_> {
+        let mut ids = self.users.jobs_of(uids);
+        ids.remove_range(..id);
+        warmed(ids.into_iter().filter_map(|id| self.get(id)))
+    }
+
+    pub fn cells(&self) -> impl Iterator<Item = &Cell> {
+        self.users.cells(self)
     }
 
     /// Makes a job that shares its owner and request with equal ones.
@@ -100,11 +68,13 @@ impl Jobs {
 
     /// Puts a job in, or takes it out, and gives back what was there.
     pub(super) fn replace(&mut self, id: u32, job: Option<Arc<Job>>) -> Option<Arc<Job>> {
-        self.cells.take();
-        match job {
+        let uid = job.as_ref().map(|job| job.owner.uid);
+        let before = match job {
             Some(job) => self.by_id.insert(id, job),
             None => self.by_id.remove(&id),
-        }
+        };
+        self.users.note(id, before.as_ref().map(|job| job.owner.uid), uid);
+        before
     }
 
     /// Slurm saves no state when it purges an ended job, so a crash can bring the job back for a while.
@@ -118,12 +88,13 @@ impl Jobs {
     }
 
     pub(super) fn set_reasons(&mut self, reasons: &Reasons, now: i64) {
-        self.cells.take();
-        let reason = Name::new(&reasons.reason);
+        let (reason, mut users) = (Name::new(&reasons.reason), std::mem::take(&mut self.users));
         self.edit_waiting(&reasons.job_ids, |_, job| {
             job.reason = reason.clone();
             job.note_reason(now);
+            users.note(job.row.job_id, Some(job.owner.uid), Some(job.owner.uid));
         });
+        self.users = users;
     }
 
     pub(super) fn set_priorities(&mut self, lists: &Priorities) {
@@ -169,25 +140,9 @@ impl PartialEq for Jobs {
     }
 }
 
-fn totals_of(job: &Job) -> QueueTotals {
-    let tasks = u64::from(job.tasks);
-    QueueTotals {
-        group: Vec::new(),
-        jobs: tasks,
-        cpus: tasks * u64::from(job.row.cpus),
-        gpus: tasks * u64::from(job.gpus),
-        nodes: tasks * u64::from(job.row.nodes),
-        memory_mib: tasks.saturating_mul(job.memory_mib),
-        oldest_submit_time: job.row.submit_time,
-        largest_cpus: job.row.cpus,
-        largest_gpus: job.gpus,
-        largest_nodes: job.row.nodes,
-    }
-}
-
 /// Reads each few jobs ahead, all at once. They lie all over the heap, and a scan that waits for one after the other
 /// spends most of its time on cache misses.
-fn warmed<'a>(mut jobs: impl Iterator<Item = &'a Arc<Job>>) -> impl Iterator<Item = &'a Arc<Job>> {
+pub(super) fn warmed<'a>(mut jobs: impl Iterator<Item = &'a Arc<Job>>) -> impl Iterator<Item = &'a Arc<Job>> {
     let touch = |job: &&Arc<Job>| {
         let row = &job.row;
         (row.state ^ row.cpus ^ job.tasks) as usize

@@ -13,6 +13,7 @@ mod starts;
 mod statistics;
 #[cfg(test)]
 pub(crate) mod tests;
+mod users;
 
 use std::sync::Arc;
 
@@ -20,7 +21,7 @@ pub use checkpoint::{Chunk, Restorer};
 pub use counters::{AccountCounters, Counters, HISTOGRAM_BOUNDS, Histogram, Meter, PartitionCounters};
 pub use elastic::{Elastic, Life, Phase};
 use imbl::OrdMap;
-pub use jobs::{Cell, Jobs};
+pub use jobs::Jobs;
 pub use nodes::Nodes;
 pub use reconcile::Reconciler;
 use spulse_proto::ingest::{
@@ -28,6 +29,7 @@ use spulse_proto::ingest::{
 };
 pub use starts::{Arrival, Size, Starts, arrival};
 pub use statistics::{CycleCounters, RpcCounter, RpcTable, Scheduling, UNATTRIBUTED};
+pub use users::Cell;
 
 use crate::model::{Job, Name, Node};
 

@@ -60,17 +60,16 @@ fn spread(partitions: &str, value: u64) -> impl Iterator<Item = (&str, f64)> {
 }
 
 fn queue(cluster: &Cluster, out: &mut Readings) {
-    let cells = cluster.jobs.cells();
+    let cells = || cluster.jobs.cells();
     let mut level = |name, wanted: fn(&Cell) -> bool, figure: fn(&Cell) -> u64| {
-        let values =
-            cells.iter().filter(|cell| wanted(cell)).flat_map(|cell| spread(&cell.owner.partition, figure(cell)));
+        let values = cells().filter(|cell| wanted(cell)).flat_map(|cell| spread(&cell.owner.partition, figure(cell)));
         out.push((name, Reading::Level(sum(values))));
     };
     level("jobs_pending", Cell::is_pending, |cell| cell.totals.jobs);
     level("jobs_running", Cell::is_running, |cell| cell.totals.jobs);
     level("cpus_pending", Cell::is_pending, |cell| cell.totals.cpus);
     level("gpus_pending", Cell::is_pending, |cell| cell.totals.gpus);
-    let reasons = cells.iter().filter(|cell| cell.is_pending()).map(|cell| (&*cell.reason, cell.totals.jobs as f64));
+    let reasons = cells().filter(|cell| cell.is_pending()).map(|cell| (&*cell.reason, cell.totals.jobs as f64));
     out.push(("pending_by_reason", Reading::Level(sum(reasons))));
 
     let mut counter = |name, figure: fn(&crate::live::PartitionCounters) -> u64| {

@@ -1,3 +1,5 @@
+use std::collections::BTreeMap;
+
 use proptest::prelude::*;
 use prost::Message;
 
@@ -26,6 +28,24 @@ proptest! {
             prop_assert_eq!(settled as u64, truth.cpu_seconds);
         }
         prop_assert_eq!(fed.cluster.nodes.get("n1").unwrap().held, Default::default());
+    }
+
+    #[test]
+    fn the_totals_that_are_kept_follow_every_change(steps in steps()) {
+        let mut fed = Fed::default();
+        for event in Simulation::run(&steps).events {
+            let _published = fed.cluster.clone();
+            fed.feed(event);
+            let (jobs, mut sums) = (&fed.cluster.jobs, BTreeMap::<_, [u64; 2]>::new());
+            for job in jobs.iter() {
+                sums.entry((job.owner.uid, job.row.state, &job.reason)).or_default()[0] += u64::from(job.tasks);
+                prop_assert_eq!(jobs.of_users(&[job.owner.uid], job.row.job_id).next(), Some(job));
+            }
+            for cell in jobs.cells() {
+                sums.entry((cell.owner.uid, cell.state, &cell.reason)).or_default()[1] += cell.totals.jobs;
+            }
+            prop_assert!(sums.values().all(|[counted, kept]| counted == kept), "{sums:?}");
+        }
     }
 
     #[test]
