@@ -52,45 +52,68 @@ impl<'a> Line<'a> {
     }
 }
 
-/// By cluster, partition, state and priority.
-pub fn write<'a, T>(out: &mut impl Write, jobs: Vec<T>, line: impl Fn(&T) -> Line<'a>) -> io::Result<()> {
-    let mut groups = foldhash::HashMap::<_, Vec<_>>::default();
-    for job in jobs {
-        let Line { group, priority, .. } = line(&job);
-        groups.entry(group).or_default().push((Reverse(priority), job));
-    }
-    let mut groups = Vec::from_iter(groups);
-    groups.sort_unstable_by_key(|(group, _)| *group);
-    let several = groups.first().map(|(group, _)| group[0]) != groups.last().map(|(group, _)| group[0]);
+/// Lines are set as they come, and only their order waits for the last.
+pub struct JobTable {
+    table: Table,
+    /// By cluster, partition and state, joined by NULs.
+    groups: foldhash::HashMap<String, Group>,
+    key: String,
+}
 
-    let mut table = Table::new(&HEADINGS[usize::from(!several)..]);
-    for ([cluster, partition, state], mut jobs) in groups {
-        jobs.sort_by_key(|(priority, _)| *priority);
-        let state = job_state::words().find(|(name, _)| *name == state).map_or(state, |(_, short)| short);
-        for (_, job) in &jobs {
-            let Line { id, texts: [name, user, reason, node_list], amounts, run_seconds, .. } = line(job);
-            if several {
-                table.text(cluster);
-            }
-            table.text(id).text(partition);
-            match Some(name).filter(|name| name.len() > NAME_WIDTH).and_then(|n| n.char_indices().nth(NAME_WIDTH)) {
-                Some((end, _)) => table.joined(&[&name[..end], "…"]),
-                None => table.text(name),
-            };
-            table.text(user).text(state);
-            // Most of a long queue has not run, and formatting takes longer than all the rest of a line.
-            if run_seconds == 0 {
-                table.text("0:00")
-            } else {
-                table.value(Clock(run_seconds))
-            };
-            amounts.into_iter().for_each(|amount| _ = table.text(itoa::Buffer::new().format(amount)));
-            if node_list.is_empty() {
-                table.joined(&["(", reason, ")"])
-            } else {
-                table.text(node_list)
-            };
-        }
+struct Group {
+    state: String,
+    /// Each line's priority, and its row in the table.
+    lines: Vec<(Reverse<u32>, u32)>,
+}
+
+impl Default for JobTable {
+    fn default() -> Self {
+        JobTable { table: Table::new(&HEADINGS), groups: foldhash::HashMap::default(), key: String::new() }
     }
-    table.write(out)
+}
+
+impl JobTable {
+    pub fn add(&mut self, line: Line) {
+        let Line { id, group: [cluster, partition, state], texts: [name, user, reason, node_list], .. } = line;
+        let JobTable { table, groups, key } = self;
+        key.clear();
+        key.extend([cluster, "\0", partition, "\0", state]);
+        let group = match groups.get_mut(key) {
+            Some(group) => group,
+            None => {
+                let short = job_state::words().find(|(name, _)| *name == state).map_or(state, |(_, short)| short);
+                groups.entry(key.clone()).or_insert(Group { state: short.into(), lines: Vec::new() })
+            }
+        };
+        group.lines.push((Reverse(line.priority), table.rows() as u32));
+
+        table.text(cluster).text(id).text(partition);
+        match Some(name).filter(|name| name.len() > NAME_WIDTH).and_then(|name| name.char_indices().nth(NAME_WIDTH)) {
+            Some((end, _)) => table.joined(&[&name[..end], "…"]),
+            None => table.text(name),
+        };
+        table.text(user).text(&group.state);
+        // Most of a long queue has not run, and formatting takes longer than all the rest of a line.
+        if line.run_seconds == 0 {
+            table.text("0:00")
+        } else {
+            table.value(Clock(line.run_seconds))
+        };
+        line.amounts.into_iter().for_each(|amount| _ = table.text(itoa::Buffer::new().format(amount)));
+        if node_list.is_empty() {
+            table.joined(&["(", reason, ")"])
+        } else {
+            table.text(node_list)
+        };
+    }
+
+    /// By cluster, partition, state and priority. One cluster goes without saying.
+    pub fn write(self, out: &mut impl Write) -> io::Result<()> {
+        let mut groups = Vec::from_iter(self.groups);
+        groups.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+        groups.iter_mut().for_each(|(_, group)| group.lines.sort_unstable());
+        let [first, last] = [groups.first(), groups.last()].map(|group| group?.0.split('\0').next());
+        let rows = groups.iter().flat_map(|(_, group)| &group.lines).map(|(_, row)| *row as usize);
+        self.table.write_part(out, [0].into_iter().chain(rows), usize::from(first == last))
+    }
 }

@@ -3,17 +3,19 @@
 use std::io::{self, Write};
 
 use anyhow::{Result, ensure};
-use spulse_proto::v1::{Freshness, Job, JobFilter, ListJobsRequest, live_client::LiveClient};
+use spulse_proto::v1::{Job, JobFilter, ListJobsRequest};
 
 use super::{
-    connect::{Channel, LiveArgs},
+    connect::LiveArgs,
     efficiency,
-    job_table::{self, Line},
+    job_table::{JobTable, Line},
     output::{self, Format, Table},
     words,
 };
 
-const PAGE_SIZE: u32 = 10_000;
+/// A page should fit in the processor's cache, on both sides.
+const JOBS_PER_PAGE: u32 = 2000;
+const LINES_PER_PAGE: u32 = 8000;
 
 #[derive(clap::Args)]
 pub struct ListArgs {
@@ -60,36 +62,26 @@ pub async fn list(args: ListArgs) -> Result<()> {
     let request = ListJobsRequest { filter, ids, nodes, ..ListJobsRequest::default() };
     if live.format != Format::Table {
         let mut rows = output::Rows::<Job>::new(live.format);
-        fetch(&live, request, async |client, request| {
-            let page = client.list_jobs(request).await?.into_inner();
-            page.jobs.iter().try_for_each(|job| rows.write(job))?;
-            Ok((page.jobs.len(), page.next_page_token, page.freshness))
-        })
-        .await?;
+        fetch(&live, request, |jobs| jobs.iter().try_for_each(|job| rows.write(job))).await?;
         return Ok(rows.finish()?);
     }
-    let mut pages = Vec::new();
-    fetch(&live, request, async |client, request| {
-        let page = client.list_job_lines(request).await?.into_inner();
-        let count = page.lines.len();
-        pages.push((page.texts, page.lines));
-        Ok((count, page.next_page_token, page.freshness))
-    })
-    .await?;
-    let lines = pages.iter().flat_map(|(texts, lines)| lines.iter().map(move |line| (&texts[..], line)));
+    let request = ListJobsRequest { scope: live.scope(), page_size: LINES_PER_PAGE, ..request };
+    let mut pages = live.connect().await?.stream_job_lines(request).await?.into_inner();
+    let (mut table, mut freshness) = (JobTable::default(), Vec::new());
+    while let Some(page) = pages.message().await? {
+        page.lines.iter().for_each(|line| table.add(Line::packed(line, &page.texts)));
+        freshness = page.freshness;
+    }
+    output::warn_if_stale(&freshness);
     let mut out = output::stdout();
-    job_table::write(&mut out, lines.collect(), |&(texts, line)| Line::packed(line, texts))?;
-    // Freeing the whole queue row by row would only delay the exit.
-    std::mem::forget(pages);
-    Ok(out.flush()?)
+    Ok(table.write(&mut out).and_then(|()| out.flush())?)
 }
 
 pub async fn show(ShowArgs { id, live }: ShowArgs) -> Result<()> {
     let (request, mut jobs) = (ListJobsRequest { ids: vec![id.clone()], ..ListJobsRequest::default() }, Vec::new());
-    let held = fetch(&live, request, async |client, request| {
-        let mut page = client.list_jobs(request).await?.into_inner();
-        jobs.append(&mut page.jobs);
-        Ok((jobs.len(), page.next_page_token, page.freshness))
+    let held = fetch(&live, request, |page| {
+        jobs.extend(page);
+        Ok(())
     });
     let jobs = match held.await.map(|()| jobs) {
         Ok(jobs) if !jobs.is_empty() => jobs,
@@ -103,28 +95,32 @@ pub async fn show(ShowArgs { id, live }: ShowArgs) -> Result<()> {
     let stories = efficiency::stories(&live, &id, jobs.clone()).await?;
     output::print(live.format, &stories, |out| match &stories[..] {
         [story] => details(out, &story.job).and_then(|()| story.write(out)),
-        _ => job_table::write(out, jobs.iter().collect(), |job| Line::of(job))
-            .and_then(|()| efficiency::overview(out, &stories)),
+        _ => {
+            let mut table = JobTable::default();
+            jobs.iter().for_each(|job| table.add(Line::of(job)));
+            table.write(out).and_then(|()| efficiency::overview(out, &stories))
+        }
     })
 }
 
-/// Asks for one page after another. `page` tells how many jobs it found, the next token, and how current they are.
 async fn fetch(
     live: &LiveArgs,
     mut request: ListJobsRequest,
-    mut page: impl AsyncFnMut(&mut LiveClient<Channel>, ListJobsRequest) -> Result<(usize, String, Vec<Freshness>)>,
+    mut each_page: impl FnMut(Vec<Job>) -> io::Result<()>,
 ) -> Result<()> {
-    let mut client = live.connect().await?;
-    (request.scope, request.page_size) = (live.scope(), PAGE_SIZE);
+    let (mut client, mut found) = (live.connect().await?, false);
+    (request.scope, request.page_size) = (live.scope(), JOBS_PER_PAGE);
     loop {
-        let (found, token, freshness) = page(&mut client, request.clone()).await?;
-        if token.is_empty() {
-            if request.ids.is_empty() || found > 0 {
-                output::warn_if_stale(&freshness);
+        let page = client.list_jobs(request.clone()).await?.into_inner();
+        found |= !page.jobs.is_empty();
+        each_page(page.jobs)?;
+        if page.next_page_token.is_empty() {
+            if request.ids.is_empty() || found {
+                output::warn_if_stale(&page.freshness);
             }
             return Ok(());
         }
-        request.page_token = token;
+        request.page_token = page.next_page_token;
     }
 }
 

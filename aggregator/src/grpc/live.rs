@@ -8,6 +8,7 @@ use crate::query::{EventCursor, Query};
 
 #[tonic::async_trait]
 impl Live for Service {
+    type StreamJobLinesStream = ReceiverStream<Result<JobLines, Status>>;
     type StreamEventsStream = ReceiverStream<Result<StreamEventsResponse, Status>>;
 
     async fn get_status(&self, request: Request<StatusRequest>) -> Reply<StatusResponse> {
@@ -38,8 +39,18 @@ impl Live for Service {
         self.answer(request, Query::jobs).await
     }
 
-    async fn list_job_lines(&self, request: Request<ListJobsRequest>) -> Reply<ListJobLinesResponse> {
-        self.answer(request, Query::job_lines).await
+    async fn stream_job_lines(&self, request: Request<ListJobsRequest>) -> Reply<Self::StreamJobLinesStream> {
+        let (viewer, query, mut request) = (self.callers.viewer(&request)?, self.query.clone(), request.into_inner());
+        Ok(stream(|pages| async move {
+            loop {
+                let (viewer, asked) = (viewer.clone(), request.clone());
+                let (lines, token) = query.run(move |query| query.job_lines(&viewer, asked)).await?;
+                if pages.send(Ok(lines)).await.is_err() || token.is_empty() {
+                    return Ok(());
+                }
+                request.page_token = token;
+            }
+        }))
     }
 
     async fn list_nodes(&self, request: Request<ListNodesRequest>) -> Reply<ListNodesResponse> {
@@ -48,18 +59,26 @@ impl Live for Service {
 
     async fn stream_events(&self, request: Request<StreamEventsRequest>) -> Reply<Self::StreamEventsStream> {
         let cursor = self.query.events(&self.callers.viewer(&request)?, request.into_inner())?;
-        let (responses, stream) = mpsc::channel(2);
         let service = self.clone();
-        tokio::spawn(async move {
-            tokio::select! {
-                () = responses.closed() => {}
-                result = service.forward(cursor, &responses) => if let Err(status) = result {
-                    let _ = responses.send(Err(status)).await;
-                }
-            }
-        });
-        Ok(Response::new(ReceiverStream::new(stream)))
+        Ok(stream(|responses| async move { service.forward(cursor, &responses).await }))
     }
+}
+
+/// What `work` sends, and then its error. It is dropped if the caller goes away.
+fn stream<T: Send + 'static, F: Future<Output = Result<(), Status>> + Send + 'static>(
+    work: impl FnOnce(mpsc::Sender<Result<T, Status>>) -> F,
+) -> Response<ReceiverStream<Result<T, Status>>> {
+    let (responses, stream) = mpsc::channel(2);
+    let work = work(responses.clone());
+    tokio::spawn(async move {
+        tokio::select! {
+            () = responses.closed() => {}
+            result = work => if let Err(status) = result {
+                let _ = responses.send(Err(status)).await;
+            }
+        }
+    });
+    Response::new(ReceiverStream::new(stream))
 }
 
 impl Service {

@@ -179,7 +179,7 @@ impl Job {
         } else if row.het_job_id != 0 {
             format!("{}+{}", row.het_job_id, row.het_job_offset)
         } else {
-            row.job_id.to_string()
+            itoa::Buffer::new().format(row.job_id).into()
         }
     }
 }

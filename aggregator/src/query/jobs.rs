@@ -3,8 +3,7 @@
 use std::{collections::BTreeMap, hash::Hash};
 
 use spulse_proto::v1::{
-    self, JobFilter, JobLine, ListJobLinesResponse, ListJobsRequest, ListJobsResponse, QueueRequest, QueueResponse,
-    QueueTotals,
+    self, JobFilter, JobLine, JobLines, ListJobsRequest, ListJobsResponse, QueueRequest, QueueResponse, QueueTotals,
 };
 use tonic::Status;
 
@@ -15,7 +14,7 @@ use super::{
     page::{bad_token, page},
 };
 use crate::{
-    live::Cell,
+    live::{Cell, Jobs},
     model::{HostList, Job, JobId, Owner, job_state},
 };
 
@@ -57,7 +56,8 @@ impl Query {
         Ok(ListJobsResponse { jobs, next_page_token, freshness: freshness(&sights) })
     }
 
-    pub fn job_lines(&self, viewer: &Viewer, request: ListJobsRequest) -> Result<ListJobLinesResponse> {
+    /// A page, and the next one's token.
+    pub fn job_lines(&self, viewer: &Viewer, request: ListJobsRequest) -> Result<(JobLines, String)> {
         let sights = self.sights(viewer, request.scope.as_ref())?;
         let mut texts = Texts::default();
         let (lines, next_page_token) = page_of_jobs(&sights, request, |sight, job| {
@@ -82,7 +82,7 @@ impl Query {
                 run_seconds: job.run_seconds(sight.known_time()),
             }
         })?;
-        Ok(ListJobLinesResponse { lines, next_page_token, freshness: freshness(&sights), texts: texts.list })
+        Ok((JobLines { lines, freshness: freshness(&sights), texts: texts.list }, next_page_token))
     }
 }
 
@@ -125,7 +125,12 @@ fn page_of_jobs<'a, Out>(
         |sight, from| {
             sight.access.jobs.require_names()?;
             let from = from.map_or(Ok(0), str::parse).map_err(|_| bad_token())?;
-            Ok(sight.state.jobs.starting_at(from).filter(move |job| {
+            let jobs = &sight.state.jobs;
+            let jobs: Box<dyn Iterator<Item = _>> = match filter.uids_in(jobs) {
+                Some(uids) => Box::new(jobs.of_users(&uids, from)),
+                None => Box::new(jobs.starting_at(from)),
+            };
+            Ok(jobs.filter(move |job| {
                 (ids.is_empty() || ids.iter().any(|id| id.matches(job)))
                     && (nodes.is_empty() || is_on_nodes(job))
                     && filter.passes(&job.owner, job.row.state, &job.reason)
@@ -140,7 +145,7 @@ fn page_of_jobs<'a, Out>(
 impl Sight {
     /// The parts of the queue that go into the viewer's totals.
     pub fn cells(&self) -> impl Iterator<Item = &Cell> {
-        self.state.jobs.cells().iter().filter(|cell| self.access.jobs.counts(cell.owner.uid, &cell.owner.account))
+        self.state.jobs.cells().filter(|cell| self.access.jobs.counts(cell.owner.uid, &cell.owner.account))
     }
 
     /// Totals of the queue, where a job counts under each key that `keys` gives it.
@@ -237,6 +242,13 @@ impl Filter {
             uids: lists.users.iter().filter_map(|user| user.parse().ok()).collect(),
             lists,
         })
+    }
+
+    /// The only users whose jobs may pass, if it names any.
+    fn uids_in(&self, jobs: &Jobs) -> Option<Vec<u32>> {
+        let names = Some(&self.lists.users).filter(|names| !names.is_empty())?;
+        let named = jobs.cells().filter(|cell| names.contains(&cell.owner.user)).map(|cell| cell.owner.uid);
+        Some(named.chain(self.uids.iter().copied()).collect())
     }
 
     fn passes(&self, owner: &Owner, state: u32, reason: &str) -> bool {
