@@ -19,6 +19,9 @@ TEST_THREADS ?= 4
 # Set-up steps share apt's lock and the cache.
 .NOTPARALLEL:
 
+# With a shared RocksDB every command would start 7 ms later, and the binary could not be copied to another host.
+build bench: export ROCKSDB_STATIC = 1
+
 build: ## Build target/release/spulse and target/release/libspulse.so
 	$(CARGO) build --release --locked --workspace
 

@@ -9,7 +9,7 @@ pub mod job;
 pub mod lists;
 pub mod node;
 pub mod now;
-mod parts;
+pub mod parts;
 pub mod scheduler;
 mod url;
 pub mod usage;

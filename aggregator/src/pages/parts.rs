@@ -127,7 +127,7 @@ pub fn events(context: &Context, events: &[Event]) -> Markup {
 
 /// The condition for one value of a dimension.
 pub fn condition(dimension: &str, value: &str) -> String {
-    Filter { dimension: dimension.into(), values: vec![value.into()], negated: false }.to_string()
+    Filter::of(dimension, [value]).to_string()
 }
 
 /// A form's hidden fields.

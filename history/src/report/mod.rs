@@ -56,6 +56,12 @@ pub struct Filter {
     pub negated: bool,
 }
 
+impl Filter {
+    pub fn of(dimension: &str, values: impl IntoIterator<Item: Into<String>>) -> Self {
+        Self { dimension: dimension.into(), values: values.into_iter().map(Into::into).collect(), negated: false }
+    }
+}
+
 impl std::str::FromStr for Filter {
     type Err = Error;
 

@@ -8,7 +8,7 @@ use spulse_proto::v1::{
 };
 use tonic::Status;
 
-use super::{Setting, names};
+use super::{Setting, Unended, names};
 use crate::{
     model::JobId,
     query::{Query, Result, Viewer},
@@ -25,8 +25,9 @@ impl Query {
         let job = (!request.job.is_empty()).then(|| job_id(&request.job)).transpose()?;
         let query = history::Query { measures: names(&request.measure), job, ..setting.query() };
         let count = if request.page_size == 0 { USUAL_PAGE } else { request.page_size.min(LARGEST_PAGE) };
-        let page = setting
-            .open(true, |history| history.list(&query, &request.order, request.skip as usize, count as usize))?;
+        let page = setting.open(Unended::All, |history| {
+            history.list(&query, &request.order, request.skip as usize, count as usize)
+        })?;
         Ok(ListAttemptsResponse {
             attempts: page.attempts.attempts().map(attempt_message).collect(),
             total: page.total,
@@ -41,7 +42,7 @@ impl Query {
         mut send: impl FnMut(ExportAttemptsResponse) -> ControlFlow<()>,
     ) -> Result<()> {
         let setting = Setting::new(self, viewer, request.selection.as_ref())?.for_jobs();
-        setting.open(true, |history| {
+        setting.open(Unended::All, |history| {
             history.export(&setting.query(), |batch| {
                 if request.packed {
                     return send(ExportAttemptsResponse { attempts: Vec::new(), packed: batch.encode() });

@@ -5,8 +5,8 @@ mod setting;
 mod summary;
 
 use serde::{Serialize, Serializer};
-use setting::Setting;
 pub use setting::SiteCache;
+use setting::{Setting, Unended};
 use spulse_history::{self as history, Error, History, MEASURES, Measure, dimensions};
 use spulse_proto::v1::{self, CatalogRequest, CatalogResponse, ReportRequest, ReportResponse, ReportRow};
 use tonic::Status;
@@ -24,12 +24,12 @@ impl Query {
         }
         let query = history::Query { by: names(&request.by), measures, top: request.top as usize, ..setting.query() };
         let waiting = query.measures.iter().any(|name| name == "jobs_submitted");
-        setting.open(waiting, |history| setting.report(history, query))
+        setting.open(if waiting { Unended::All } else { Unended::Started }, |history| setting.report(history, query))
     }
 
     pub fn catalog(&self, viewer: &Viewer, _: CatalogRequest) -> Result<CatalogResponse> {
         let setting = Setting::new(self, viewer, None)?;
-        let clusters = setting.open(false, |history| {
+        let clusters = setting.open(Unended::Oldest, |history| {
             let clusters = history.clusters().into_iter();
             Ok(clusters.filter_map(|(name, period)| Some((name.to_owned(), setting.describe(period)?))).collect())
         })?;

@@ -15,7 +15,7 @@ use tonic::Status;
 
 use super::status;
 use crate::{
-    model::{JobId, Name, Stage, now_ms},
+    model::{Job, JobId, Name, Stage, now_ms},
     query::{Access, Query, Reach, Result, Sight, Viewer, jobs::check_length},
 };
 
@@ -42,6 +42,15 @@ impl Query {
         *cache = Some((stamps, site.clone()));
         Ok(site)
     }
+}
+
+/// Which of the jobs that have not ended matter. Each takes about a microsecond to add to the history.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Unended {
+    All,
+    Started,
+    /// The first of those to be submitted, which tells how far back they reach.
+    Oldest,
 }
 
 pub(super) struct Setting<'a> {
@@ -81,23 +90,25 @@ impl<'a> Setting<'a> {
         Setting { reach: |access| access.jobs, ..self }
     }
 
-    /// `waiting` says whether jobs that have not started matter.
-    pub fn open<T>(&self, waiting: bool, work: impl FnOnce(&History) -> history::Result<T>) -> Result<T> {
+    pub fn open<T>(&self, unended: Unended, work: impl FnOnce(&History) -> history::Result<T>) -> Result<T> {
         let mut open = Batch::default();
         for sight in self.sights() {
-            let time = sight.known_time();
             let jobs = sight.state.jobs.iter().filter(|job| self.job.is_none_or(|id| id.matches(job)));
-            for job in jobs.filter(|job| job.row.submit_time < self.period.to) {
-                let counts = match job.progress.stage() {
+            let jobs =
+                jobs.filter(|job| job.row.submit_time < self.period.to).filter(|job| match job.progress.stage() {
                     Stage::Started => true,
                     // A requeued job is no new submission, and keeps its old submit time for a while.
-                    Stage::Waiting => waiting && job.row.restart_count == 0 && job.is_waiting(),
+                    Stage::Waiting => unended == Unended::All && job.row.restart_count == 0 && job.is_waiting(),
                     Stage::Ended => false,
-                };
-                if counts {
-                    let nodes = |name: &str| sight.state.nodes.get(name);
-                    job.attempts(&sight.name, (time, job.state(), Ending::Open), nodes, |a| _ = open.push(&a));
-                }
+                });
+            let add = |job: &Arc<Job>| {
+                let (end, nodes) =
+                    ((sight.known_time(), job.state(), Ending::Open), |name: &str| sight.state.nodes.get(name));
+                job.attempts(&sight.name, end, nodes, |attempt| _ = open.push(&attempt));
+            };
+            match unended {
+                Unended::Oldest => jobs.min_by_key(|job| job.row.submit_time).into_iter().for_each(add),
+                _ => jobs.for_each(add),
             }
         }
         // Taken after the view, so an attempt that ends in between is in both, and never in neither.

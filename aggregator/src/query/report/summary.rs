@@ -3,7 +3,7 @@
 use spulse_history::{self as history, Error, History, Measure, Period, Unit};
 use spulse_proto::v1::{SummaryLine, SummaryRequest, SummaryResponse};
 
-use super::{Setting, describe, names};
+use super::{Setting, Unended, describe, names};
 use crate::query::{Query, Result, Viewer};
 
 const USUAL_DAYS: i64 = 30;
@@ -23,7 +23,7 @@ const TABLES: [(&str, &str); 3] = [
 impl Query {
     pub fn summary(&self, viewer: &Viewer, request: SummaryRequest) -> Result<SummaryResponse> {
         let setting = Setting::new(self, viewer, request.selection.as_ref())?;
-        setting.open(true, |history| setting.summary(history))
+        setting.open(Unended::All, |history| setting.summary(history))
     }
 }
 

@@ -22,7 +22,7 @@ impl Query {
         if request.id.is_empty() {
             return Err(Status::invalid_argument("give a job's id, as in id=12"));
         }
-        let filter = spulse_history::Filter { dimension: "cluster".into(), values: request.clusters, negated: false };
+        let filter = spulse_history::Filter::of("cluster", request.clusters);
         let r#where = if filter.values.is_empty() { Vec::new() } else { vec![filter.to_string()] };
         let selection = Some(Selection { r#where, ..Selection::default() });
         // Steps are shown only through attempts, which the viewer's rights have been applied to.

@@ -38,7 +38,8 @@ impl Query {
     /// The last attempt of a job that Slurm has forgotten.
     fn explain_old_job(&self, viewer: &Viewer, request: &ExplainJobRequest) -> Result<Option<JobExplanation>> {
         let scope = request.scope.clone().unwrap_or_default();
-        let filter = (!scope.clusters.is_empty()).then(|| format!("cluster={}", scope.clusters.join(",")));
+        let filter =
+            (!scope.clusters.is_empty()).then(|| spulse_history::Filter::of("cluster", &scope.clusters).to_string());
         let selection = Some(Selection { r#where: filter.into_iter().collect(), ..Selection::default() });
         let list = ListAttemptsRequest { selection, job: request.id.clone(), page_size: 10_000, ..Default::default() };
         let mut attempts = self.attempts(viewer, list)?.attempts;

@@ -1,5 +1,6 @@
 //! The scheduler over a period: cycles and RPCs from the time series, and jobs from the history.
 
+use spulse_history::Filter;
 use spulse_proto::v1::{
     ExplainSchedulerRequest, ExplainSchedulerResponse, LoopAnalysis, ReportRequest, ReportRow, RpcShare,
     SchedulerAnalysis, Scope, Selection, StartedJobs, UserAccuracy,
@@ -44,7 +45,7 @@ impl Query {
 
     fn analyse(&self, viewer: &Viewer, sight: &Sight, (from, to): (i64, i64), top: u32) -> Result<SchedulerAnalysis> {
         let report = |by: &str, measures: &str, top| {
-            let r#where = vec![format!("cluster={}", sight.name)];
+            let r#where = vec![Filter::of("cluster", [&*sight.name]).to_string()];
             let selection =
                 Some(Selection { from: format!("@{from}"), to: format!("@{to}"), r#where, ..Default::default() });
             let request = ReportRequest { selection, by: vec![by.into()], measure: vec![measures.into()], top };

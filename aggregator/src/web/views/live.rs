@@ -13,6 +13,7 @@ use crate::{
         lists,
         node::NodePage,
         now::{self, Now},
+        parts::condition,
         scheduler::{self, Trends},
     },
     query::{self, Result},
@@ -87,9 +88,7 @@ pub fn nodes(visit: &Visit) -> Result<Page> {
 pub fn job(visit: &Visit) -> Result<Page> {
     let Visit { query, viewer, url, .. } = *visit;
     let (id, asked) = (url.get("id").to_owned(), url.all("cluster"));
-    let r#where = asked.iter().map(|name| {
-        spulse_history::Filter { dimension: "cluster".into(), values: vec![name.clone()], negated: false }.to_string()
-    });
+    let r#where = asked.iter().map(|name| condition("cluster", name));
     let selection = Some(Selection { r#where: r#where.collect(), ..Selection::default() });
     let attempts =
         query.attempts(viewer, ListAttemptsRequest { selection, job: id.clone(), ..Default::default() })?.attempts;
