@@ -21,6 +21,7 @@ const TOPICS: &[(&str, Topic)] = &[
     ("import", import::run),
     ("ingest", ingest::run),
     ("launch", launch::run),
+    ("tenfold", history::run_tenfold),
     ("wide", wide::run),
 ];
 
