@@ -83,7 +83,9 @@ fn a_past_moment_is_what_was_said_then() {
         c.json(command).as_array().unwrap().iter().map(|row| row[field].as_str().unwrap().to_owned()).collect()
     };
     assert_eq!(column(&format!("nodes 'n[1,3]' --at @{}", middle - 1), "reason"), ["", "bad fan"]);
-    assert_eq!(column("events -w 'n[3-9]'", "detail")[1..3], ["bad fan", ""]);
+    // With no accounting, later releases keep a node's reason when it resumes.
+    let kept = c.run("sinfo -h -n n3 -o %E").replace("none", "");
+    assert_eq!(column("events -w 'n[3-9]'", "detail")[1..3], ["bad fan", &kept]);
     assert_eq!(column(&format!("events -u bob --from @{began} --to @{middle}"), "kind"), ["submitted"]);
     assert_eq!(column(&format!("events -u bob --from @{middle}"), "kind"), ["started", "ended"]);
     assert!(c.fails("spulse jobs --at teatime").contains("as a time"));

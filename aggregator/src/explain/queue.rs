@@ -135,7 +135,10 @@ pub fn diagnose(cluster: &Cluster) -> Diagnosis<'_> {
             });
         let why = match *why {
             _ if is_reserved(node) => Idle::Reserved,
-            _ if node.has(flag::PLANNED) || held.contains(&*node.row.name) => Idle::Held,
+            _ if held.contains(&*node.row.name) => Idle::Held,
+            // Later releases also plan a node that is partly in use, for the very job that lacks its memory or GPUs.
+            stranded @ (Idle::NoGpus | Idle::NoMemory) if node.held.cpus > 0 => stranded,
+            _ if node.has(flag::PLANNED) => Idle::Held,
             why => why,
         };
         *why.part(&mut total) += idle_cpus(node);
