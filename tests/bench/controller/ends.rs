@@ -1,12 +1,13 @@
 //! slurmctld with no job completion plugin, with ours and with jobcomp/filetxt, each time restored
 //! from the same long queue and then given jobs as fast as it takes them.
 
-use std::{thread::sleep, time::Duration};
+use std::thread::{available_parallelism, sleep};
+use std::{fs, time::Duration};
 
 use spulse_tests::measure::{cpu_seconds, duration, figure, median, memory_mb};
 use spulse_tests::wait_until;
 
-use super::{Site, limit_row, megabytes, percent, ratio_row, row, spy};
+use super::{Site, limit_row, megabytes, outages, percent, ratio_row, row, spy};
 
 const JOBS: u64 = 3_000;
 const FILETXT: &str = "JobCompType=jobcomp/filetxt\nJobCompLoc=$SANDBOX/jobcomp.txt";
@@ -15,6 +16,10 @@ struct Round {
     rate: f64,
     cpu_per_job: f64,
     hook: f64,
+    /// The share of the time for which the plugin kept others from a lock, in its sweeps and in its hook.
+    locked: f64,
+    /// Its threads' share of all the machine's CPU time.
+    cpu: f64,
     memory: f64,
 }
 
@@ -42,11 +47,16 @@ pub fn measure(site: &Site) {
         "within noise, or 1%",
         Some(loss < noise.max(0.01)),
     );
+    // Two rates can't show 1% on a noisy machine, but the plugin can slow Slurm only by taking a lock or a CPU from it.
+    let (locked, cpu) = (mean(&ours, |round| round.locked), mean(&ours, |round| round.cpu));
+    limit_row("Share of that time in the hook or with a lock", locked, "", 0.01, percent);
+    limit_row("Share of the machine's CPUs that the plugin's threads take meanwhile", cpu, "", 0.01, percent);
     let [with, without] = [&ours, &bare].map(|rounds| duration(mean(rounds, |round| round.cpu_per_job)));
     row("slurmctld's CPU time for each of those", &with, &format!("no plugin, {without}"), "", None);
 
     let [with, without] = [&ours, &bare].map(|rounds| mean(rounds, |round| round.memory));
     limit_row("Plugin memory", with - without, &format!("slurmctld itself, {}", megabytes(without)), 48.0, megabytes);
+    outages::measure(site, &spulse);
     cancel_everything(site, &spulse);
 }
 
@@ -64,7 +74,7 @@ fn cancel_everything(site: &Site, jobcomp: &str) {
     row("Ends counted, after `scancel` of the whole queue", &format!("{0} of {0}", site.jobs), "", "all", Some(true));
 }
 
-fn restart(site: &Site, jobcomp: &str) {
+pub fn restart(site: &Site, jobcomp: &str) {
     let sweeps = || site.cluster.metrics().sum("spulse_plugin_sweeps_total", &[]);
     site.restart_with(jobcomp);
     if jobcomp.contains("jobcomp/spulse") {
@@ -84,13 +94,24 @@ fn round(site: &Site, jobcomp: &str) -> Round {
     });
     let memory = readings.fold(f64::MAX, f64::min);
 
-    let cpu = cpu_seconds(pid);
+    let (cpu, own_cpu) = (cpu_seconds(pid), plugin_cpu_seconds(pid));
     let window = spy::watch(c, || _ = site.load("cycle", JOBS));
     assert_eq!(window.end_hooks.len() as u64, JOBS);
     Round {
         rate: JOBS as f64 / window.seconds,
         cpu_per_job: (cpu_seconds(pid) - cpu) / JOBS as f64,
+        locked: window.plugin_holds.iter().chain(&window.end_hooks).sum::<f64>() / window.seconds,
+        cpu: (plugin_cpu_seconds(pid) - own_cpu) / window.seconds / available_parallelism().unwrap().get() as f64,
         hook: median(window.end_hooks),
         memory,
     }
+}
+
+fn plugin_cpu_seconds(pid: i32) -> f64 {
+    let nanoseconds = fs::read_dir(format!("/proc/{pid}/task")).unwrap().filter_map(|thread| {
+        let thread = thread.ok()?.path();
+        fs::read_to_string(thread.join("comm")).ok().filter(|name| name.starts_with("spulse"))?;
+        fs::read_to_string(thread.join("schedstat")).ok()?.split(' ').next()?.parse::<f64>().ok()
+    });
+    nanoseconds.sum::<f64>() / 1e9
 }

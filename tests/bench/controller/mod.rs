@@ -5,6 +5,7 @@
 mod answers;
 mod ends;
 mod locks;
+mod outages;
 mod site;
 mod spy;
 
