@@ -12,7 +12,7 @@ const TYPES: &str = "job_record_t|node_record_t|part_record_t|slurmctld_resv_t|l
 /// Declared only so that the compiler checks the signatures in `slurm/symbols.rs`. Nothing links to them.
 const FUNCTIONS: &str = "(un)?lock_slurmctld|find_job_record|next_node|assoc_mgr_((un)?lock|fill_in_assoc)|\
     list_(count|peek|next|for_each_ro|iterator_create|iterator_destroy)|reservation_flags_string|\
-    priority_g_set_assoc_usage|slurm_get_statistics|slurm_free_stats_response_msg|\
+    priority_g_set_assoc_usage|slurm_ping|slurm_get_statistics|slurm_free_stats_response_msg|\
     slurm_load_(job|jobs|node|node_single|partitions|reservations|licenses)|\
     slurm_free_(job|node|partition|reservation|license)_info_msg";
 

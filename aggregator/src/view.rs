@@ -16,8 +16,10 @@ use crate::{
     store::{ClusterRecord, SenderRecord, Store},
 };
 
-/// A controller that has sent no heartbeat for this long is silent, and one that has waited as long for a lock hung.
+/// A controller that has sent no heartbeat for this long is silent.
 const PATIENCE_MS: i64 = 10_000;
+/// One that has kept its plugin waiting for this long is hung. The plugin asks within 5 s and reports within another.
+const HUNG_MS: u64 = 8_000;
 /// Data older than this is stale.
 const STALE_MS: i64 = 30_000;
 
@@ -121,17 +123,61 @@ impl ClusterView {
             None => "silent",
             Some(health) if !health.in_control => "standby",
             Some(health) if health.blind => "blind",
-            Some(health) if health.blocked_ms >= PATIENCE_MS as u64 => "hung",
+            Some(health) if health.blocked_ms >= HUNG_MS => "hung",
             Some(_) => "up",
         };
         let current_at_ms = Some(self.record.current_at_ms).filter(|time| *time > 0).unwrap_or(self.state.time_ms);
         let age_ms = if current_at_ms > 0 { (now_ms - current_at_ms).max(0) } else { 0 };
-        Freshness {
+        let freshness = Freshness {
             cluster: self.record.name.clone(),
             controller: controller.into(),
             age_seconds: age_ms as f64 / 1000.0,
             stale: controller != "up" || age_ms > STALE_MS || self.record.controller.is_none(),
             trouble: self.trouble.as_deref().or(health.map(|health| &*health.trouble)).unwrap_or_default().into(),
+            possibly_incomplete: false,
+        };
+        qualified(freshness, self.state.settings.polled)
+    }
+}
+
+/// Adds a warning if the answer covers a time that was `polled`.
+pub fn qualified(mut freshness: Freshness, polled: bool) -> Freshness {
+    const WARNING: &str = "possibly incomplete: short jobs may have been missed while the plugin polled Slurm";
+    if polled && !freshness.possibly_incomplete {
+        freshness.possibly_incomplete = true;
+        freshness.trouble =
+            format!("{WARNING}{}{}", if freshness.trouble.is_empty() { "" } else { "; " }, freshness.trouble);
+    }
+    freshness
+}
+
+#[cfg(test)]
+mod tests {
+    use spulse_proto::ingest::Sender;
+
+    use super::*;
+
+    #[test]
+    fn a_controller_that_dies_or_hangs_is_down_within_15_seconds() {
+        let state = |heartbeat_ms, blocked_ms, now_ms| {
+            let (mut view, sender) =
+                (ClusterView::default(), Sender { role: Role::Controller.into(), ..Sender::default() });
+            let health = Some(Health { in_control: true, blocked_ms, ..Health::default() });
+            view.heard(SenderRecord { sender, health, heartbeat_ms, ..SenderRecord::default() });
+            view.freshness(now_ms).controller
+        };
+        assert_eq!([state(0, 0, 5_000), state(0, 0, 15_000)], ["up", "silent"]);
+        // At worst it hangs just after an answer, is asked again 5 s later, and its last heartbeat is a second old.
+        assert_eq!([state(9_000, 4_000, 10_000), state(14_000, 9_000, 15_000)], ["up", "hung"]);
+    }
+
+    #[test]
+    fn polled_periods_are_remembered() {
+        let mut record = ClusterRecord::default();
+        for (polling, time) in [(false, 5), (true, 10), (true, 15), (false, 20), (false, 25), (true, 30)] {
+            record.note_polling(polling, time);
         }
+        let periods = [(0, 9), (0, 10), (12, 13), (20, 29), (21, 29), (99, 100)];
+        assert_eq!(periods.map(|(from, to)| record.was_polled(from, to)), [false, true, true, true, false, true]);
     }
 }

@@ -1,6 +1,11 @@
 //! The sweep finds every job, however Slurm numbers and moves its records.
 
+use std::collections::{BTreeMap, BTreeSet};
+
+use spulse_proto::ingest::{Gone, event::Kind, gone::Row};
 use spulse_tests::{Cluster, SLEEP, wait_eq};
+
+use crate::plugin_peer::{Manner, Peer};
 
 /// Waits until Spulse counts as many waiting jobs as squeue, and that is `expected`.
 #[track_caller]
@@ -56,4 +61,41 @@ fn gpus_in_use_are_not_counted_again_after_a_restart() {
     c.wait_metric("slurm_nodes_drain", &[], 1.0);
     let metrics = c.metrics();
     assert_eq!(["a100", "t4"].map(|kind| metrics.sum("slurm_node_gres_used", &[("type", kind)])), [1.0, 1.0]);
+}
+
+#[test]
+#[ignore = "make test-faults"]
+fn follows_more_associations_users_and_qos_than_fit_one_slice() {
+    let c = Cluster::builder().accounting().stopped("spulse").start();
+    let peer = Peer::start(&c, Manner::Honest);
+    let agrees = || {
+        let lines = |line| c.run(line).lines().map(String::from).collect::<BTreeSet<_>>();
+        let operators = lines("sacctmgr -nP list user format=user,adminlevel | sed -n '/|None/!s/|.*//p'");
+        let slurms =
+            [lines("sacctmgr -nP list assoc format=id"), operators, lines("sacctmgr -nP list qos format=name")];
+        let ours = || {
+            let (mut associations, mut qos) = (BTreeMap::new(), BTreeSet::new());
+            for event in peer.events() {
+                match event {
+                    Kind::Association(row) => drop(associations.insert(row.id, row)),
+                    Kind::Gone(Gone { row: Some(Row::AssociationId(id)) }) => drop(associations.remove(&id)),
+                    Kind::Qos(row) => drop(qos.insert(row.name)),
+                    Kind::Gone(Gone { row: Some(Row::Qos(name)) }) => drop(qos.remove(&name)),
+                    _ => {}
+                }
+            }
+            let operators = associations.values().filter(|row| row.operator).map(|row| row.user.clone()).collect();
+            [associations.keys().map(u32::to_string).collect(), operators, qos]
+        };
+        wait_eq("associations, operators and QOS", ours, slurms);
+    };
+    let list = |prefix: &str, count: u32| (1..=count).map(|n| format!("{prefix}{n}")).collect::<Vec<_>>().join(",");
+    let (accounts, users, qos) = (list("a", 4), list("u", 260), list("q", 100));
+    c.run(&format!("sacctmgr -i add account {accounts}; sacctmgr -i add qos {qos}"));
+    c.run(&format!("sacctmgr -i add user {users} account={accounts}"));
+    c.run("sacctmgr -i modify user u1,u260 set adminlevel=operator");
+    agrees();
+    c.run("sacctmgr -i delete user u7; sacctmgr -i add user late account=a1; sacctmgr -i delete qos q50");
+    c.run("sacctmgr -i modify user u260 set adminlevel=none");
+    agrees();
 }

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, env, path::PathBuf};
 
 use spulse_proto::ingest::{ReservationRow, event::Kind};
-use spulse_tests::{Cluster, SLEEP, wait_until};
+use spulse_tests::{Cluster, SLEEP, artifacts, wait_until};
 
 use crate::{
     plugin_peer::{Manner, Peer},
@@ -65,11 +65,43 @@ fn records_of_another_size_give_the_same_rows_through_the_api() {
     assert_eq!(from_memory.len(), 7);
     drop(peer);
 
-    c.run(&format!("cp --remove-destination {} $SANDBOX/plugins/jobcomp_spulse.so", misfit("longer").display()));
+    c.run(&format!("cp --remove-destination {} $SANDBOX/plugins/jobcomp_spulse.so", misfit("resized").display()));
     let peer = snapshot();
     peer.wait_health("the fallback", |health| health.polling && !health.layout_ok && !health.blind);
     logged_once(&c, "make install SLURM_SOURCE=");
     spulse_tests::wait_eq("the same rows", || rows(&peer), from_memory);
+}
+
+#[test]
+#[ignore = "make test-faults"]
+fn records_of_another_size_mark_the_period_as_possibly_incomplete() {
+    let c = Cluster::builder().plugin_file(misfit("resized")).start();
+    let warns = |command: &str| c.run(&format!("spulse {command} 2>&1")).contains("possibly incomplete");
+    let now = || c.run("date +%s");
+    schedules(&c);
+    wait_ends(&c, 1, 0);
+    assert!(warns("status") && warns("jobs") && warns("report"));
+    let during = now();
+    wait_until("the next second", || now() != during);
+
+    c.stop("slurmctld");
+    c.run(&format!("cp --remove-destination {} $SANDBOX/plugins/jobcomp_spulse.so", artifacts::plugin().display()));
+    c.start("slurmctld");
+    wait_until("the rebuilt plugin", || !warns("status"));
+    let mended = now();
+    wait_until("the next second", || now() != mended);
+    let after = now();
+    c.restart("spulse");
+    for (command, warned) in [
+        (format!("status --at @{during}"), true),
+        (format!("jobs --at @{during}"), true),
+        (format!("report --from @{during}"), true),
+        (format!("status --at @{after}"), false),
+        (format!("report --from @{after}"), false),
+        ("report --to 2020".into(), false),
+    ] {
+        assert_eq!(warns(&command), warned, "{command}");
+    }
 }
 
 #[test]

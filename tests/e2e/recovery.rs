@@ -97,7 +97,11 @@ fn killing_the_controller_loses_no_end_and_invents_none() {
     for (round, pause) in pauses().take(4).enumerate() {
         let ran = c.read("work/ran").len();
         c.run(&format!("scontrol release $(seq -s, {} {})", 10 * round + 1, 10 * round + 10));
-        wait_until("a job to run", || c.read("work/ran").len() > ran);
+        wait_until("a job to run", || {
+            // Slurm drains a node if a rollback makes it launch a job that is still there.
+            c.try_run("scontrol update nodename=n1 state=undrain");
+            c.read("work/ran").len() > ran
+        });
         thread::sleep(pause);
         c.kill("slurmctld");
         c.start("slurmctld");
@@ -159,6 +163,7 @@ fn failing_over_and_back_loses_nothing() {
     assert_each_job_once(&c, 12);
     check_counters(&c, &mut last);
     c.wait_metric("spulse_controller_up", &[], 1.0);
+    assert!(!c.log("backup").lines().any(|line| line.contains("standby") && line.contains("REQUEST_STATS_INFO")));
 }
 
 #[test]

@@ -145,6 +145,9 @@ impl<'a> Commit<'a> {
                 for event in differences.drain(..) {
                     let in_snapshot = reconciler.in_snapshot();
                     sampler.before(event.time_ms / 1000, &record.name, state, in_snapshot, &mut self.transaction);
+                    if let Some(Kind::Cluster(row)) = &event.kind {
+                        record.note_polling(row.polled, event.time_ms / 1000);
+                    }
                     match event.kind {
                         // The reconciler makes up no job's row, and changes none.
                         Some(Kind::Job(_) | Kind::JobEnd(_)) if is_as_sent => entry.push_encoded(&event, bytes),

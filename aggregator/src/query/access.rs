@@ -103,9 +103,15 @@ impl Access {
         };
         let under = |any: &[Private]| if flags & Private::bits(any) == 0 { Reach::Everything } else { limit.clone() };
         let personal = |any| under(if limit == Reach::Totals { PERSONAL } else { any });
+        // Labels then take the place of coordinators. We know no labels, so only a user's own jobs are sure to be shown.
+        let by_labels = cluster.settings.mcs_private_data && slurms & Private::bits(&[Private::Jobs]) != 0;
+        let of_jobs = |any| match personal(any) {
+            Reach::Own { uid, name, .. } if by_labels => Reach::Own { uid, name, accounts: Vec::new() },
+            reach => reach,
+        };
         Access {
-            jobs: personal(&[Private::Jobs]),
-            usage: personal(&[Private::Jobs, Private::Usage]),
+            jobs: of_jobs(&[Private::Jobs]),
+            usage: of_jobs(&[Private::Jobs, Private::Usage]),
             associations: personal(&[Private::Usage, Private::Users, Private::Accounts]),
             reservations: under(&[Private::Reservations]),
             nodes: Shown(under(&[Private::Nodes]) == Reach::Everything),

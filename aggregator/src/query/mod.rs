@@ -35,7 +35,7 @@ use crate::{
     live::{Cluster, GAP_SECONDS},
     model::{Name, now_ms},
     store::Store,
-    view::{ClusterView, View},
+    view::{ClusterView, View, qualified},
 };
 
 pub type Result<T> = std::result::Result<T, Status>;
@@ -153,13 +153,15 @@ impl Query {
 fn past_freshness(name: &str, state: &Cluster, at: i64) -> Freshness {
     let age = if state.time_ms > 0 { at - state.time() } else { 0 };
     let stale = state.time_ms == 0 || age > GAP_SECONDS;
-    Freshness {
+    let freshness = Freshness {
         cluster: name.into(),
         controller: if stale { "silent" } else { "up" }.into(),
         age_seconds: age as f64,
         stale,
         trouble: if state.time_ms == 0 { "nothing had been recorded yet".into() } else { String::new() },
-    }
+        possibly_incomplete: false,
+    };
+    qualified(freshness, state.settings.polled)
 }
 
 fn freshness(sights: &[Sight]) -> Vec<Freshness> {

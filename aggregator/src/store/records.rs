@@ -32,6 +32,23 @@ pub struct ClusterRecord {
     /// The start of the first step that a node reported; 0 if none has.
     #[prost(int64, tag = "12")]
     pub steps_since_ms: i64,
+    /// When rows began and ceased to come from Slurm's public API, in turn and in seconds. It outlasts the events.
+    #[prost(int64, repeated, tag = "13")]
+    pub polled: Vec<i64>,
+}
+
+impl ClusterRecord {
+    /// Notes where rows come from as of `time`.
+    pub fn note_polling(&mut self, polling: bool, time: i64) {
+        if polling != (self.polled.len() % 2 == 1) {
+            self.polled.push(time);
+        }
+    }
+
+    /// Whether any second from `from` to `to`, both included, was polled.
+    pub fn was_polled(&self, from: i64, to: i64) -> bool {
+        self.polled.chunks(2).any(|period| period[0] <= to && period.get(1).is_none_or(|&end| from <= end))
+    }
 }
 
 #[derive(Clone, PartialEq, Message)]

@@ -38,6 +38,8 @@ pub struct JobSweep {
     scratch: RawJob,
     /// How many more passes end with a mark, because a pending array has changed.
     marks_due: u8,
+    /// Whether the last pass found nothing, and no job has ended since.
+    calm: bool,
 }
 
 /// What was last sent about a job.
@@ -140,6 +142,7 @@ impl JobSweep {
 
     /// Makes the next pass send these jobs' rows, or say that they are gone, even if it has never seen them.
     pub fn look_again(&mut self, ids: Vec<u32>) {
+        self.calm &= ids.is_empty();
         for &id in &ids {
             if let Ok(index) = self.position(id) {
                 self.known[index].row = 0;
@@ -167,7 +170,13 @@ impl JobSweep {
         }
     }
 
+    /// Whether the last pass found nothing, and no job has come, ended or gone since.
+    pub fn is_calm(&self, sweep: Sweep) -> Result<bool, Halt> {
+        Ok(self.calm && sweep.controller.job_count()? == self.known.len())
+    }
+
     pub fn pass(&mut self, sweep: Sweep) -> Result<(), Halt> {
+        self.calm = true;
         if !self.census_done {
             self.take_census(sweep)?;
         }
@@ -250,6 +259,7 @@ impl JobSweep {
             self.marks_due = 2;
         }
         if !changes.is_empty() {
+            self.calm = false;
             sweep.push(Message::Jobs(changes));
         }
     }

@@ -3,9 +3,10 @@
 //! ```text
 //! end hook ─┐
 //! sweeper ──┼─ channel ─ pump ─ spool ─ uplink
-//! statistics┘
+//! watch ────┘
 //! ```
 
+mod accounting;
 mod channel;
 mod guard;
 mod jobs;
@@ -15,32 +16,26 @@ mod pump;
 mod snapshot;
 mod sweeper;
 mod tables;
+mod watch;
 
-use std::{
-    sync::{
-        Arc, Mutex,
-        atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering::Relaxed},
-    },
-    thread,
-    time::Duration,
+use std::sync::{
+    Arc, Mutex,
+    atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
 };
 
 use channel::{Channel, Message};
 use snapshot::Snapshots;
-use spulse_proto::ingest::{Health, Sender, event::Kind, sender::Role};
+use spulse_proto::ingest::{Health, Sender, sender::Role};
+use watch::Watch;
 
 use crate::{
     options::Options,
     rows::{RawJob, Texts},
-    slurm::{self, Controller, NameCache, Release, Settings, job::Job, os},
+    slurm::{self, Controller, Release, Settings, job::Job, os},
     spool::Spool,
     status::{self, Topic},
     uplink,
 };
-
-const STATISTICS_EVERY: Duration = Duration::from_secs(5);
-/// Longer than a large state takes to load. The sweep can't begin before the first answer.
-const UNANSWERED_AFTER: Duration = Duration::from_secs(300);
 
 /// What the hook and the plugin's threads share.
 pub struct Side {
@@ -52,10 +47,7 @@ pub struct Side {
     snapshots: Snapshots,
     /// Jobs whose end the hook has reported, for the sweeper to look at again.
     ended: Mutex<Vec<u32>>,
-    /// The term in which slurmctld was last seen to answer, which shows that it has finished starting.
-    answering_term: AtomicU64,
-    /// Since when a request for statistics has gone unanswered, in milliseconds since the epoch; 0 if none has.
-    unanswered_since: AtomicI64,
+    watch: Watch,
     sweep_period_ms: AtomicU64,
     /// Set by the `disable` file and by the crash guard.
     stopped: AtomicBool,
@@ -96,8 +88,7 @@ impl Side {
             channel: Channel::new(),
             snapshots: Snapshots::new(),
             ended: Mutex::default(),
-            answering_term: 0.into(),
-            unanswered_since: 0.into(),
+            watch: Watch::default(),
             sweep_period_ms: 0.into(),
             stopped: false.into(),
             broken: false.into(),
@@ -106,7 +97,7 @@ impl Side {
             guard::start(side, controller);
             side.spawn_vital("spulse-pump", move || pump::run(side, controller));
             side.spawn_vital("spulse-sweep", move || sweeper::run(side, controller));
-            os::spawn("spulse-stats", move || side.report_statistics(controller));
+            os::spawn("spulse-stats", move || watch::run(side, controller));
         }
         uplink::start(options, side.spool.clone(), Arc::new(side));
         side
@@ -133,42 +124,6 @@ impl Side {
         job.read_tasks(&mut raw);
         self.channel.push(Message::End(raw));
     }
-
-    fn unanswered_ms(&self) -> u64 {
-        match self.unanswered_since.load(Relaxed) {
-            0 => 0,
-            since => (status::now_ms() - since).max(0) as u64,
-        }
-    }
-
-    /// Has a thread of its own, because a busy controller can keep a request waiting for many seconds.
-    fn report_statistics(&self, controller: &'static Controller) {
-        // A backup's RPC tables carry on from one term to the next, so this is not renewed.
-        let controller_start_time = status::now_ms() / 1000;
-        let mut names = NameCache::new(controller);
-        loop {
-            let _ = self.unanswered_since.compare_exchange(0, status::now_ms(), Relaxed, Relaxed);
-            let answer = controller.term().and_then(|term| Some((term, controller.statistics(&mut names).ok()?)));
-            let Some((term, mut statistics)) = answer.filter(|(term, _)| controller.term() == Some(*term)) else {
-                if controller.term().is_none() {
-                    self.unanswered_since.store(0, Relaxed);
-                } else if Duration::from_millis(self.unanswered_ms()) > UNANSWERED_AFTER {
-                    let remedy = "Check that sdiag works on this host, as SlurmUser";
-                    status::raise(Topic::Unanswered, format!("slurmctld does not answer its own plugin. {remedy}"));
-                }
-                thread::sleep(Duration::from_millis(250));
-                continue;
-            };
-            self.unanswered_since.store(0, Relaxed);
-            status::clear(Topic::Unanswered);
-            self.answering_term.store(term, Relaxed);
-            statistics.controller_start_time = controller_start_time;
-            if self.channel.is_calm() {
-                self.channel.push(Message::Events(vec![Kind::Statistics(statistics)]));
-            }
-            thread::sleep(STATISTICS_EVERY);
-        }
-    }
 }
 
 impl uplink::Client for &'static Side {
@@ -180,7 +135,7 @@ impl uplink::Client for &'static Side {
         Some(Health {
             time_ms: status::now_ms(),
             in_control: self.in_control.load(Relaxed),
-            blocked_ms: self.controller.map_or(0, Controller::blocked_ms).max(self.unanswered_ms()),
+            blocked_ms: self.watch.blocked_ms(),
             layout_ok,
             polling: !layout_ok && !blind,
             trouble: status::trouble(),

@@ -9,7 +9,10 @@ use std::{
 
 use spulse_proto::ingest::{Mark, event::Kind};
 
-use super::{Side, channel::Message, jobs::JobSweep, nodes::NodeSweep, pace::Pace, tables::TableSweep};
+use super::{
+    Side, accounting::AccountingSweep, channel::Message, jobs::JobSweep, nodes::NodeSweep, pace::Pace,
+    tables::TableSweep,
+};
 use crate::{
     slurm::{Controller, Halt, os},
     status,
@@ -18,8 +21,9 @@ use crate::{
 const TICK: Duration = Duration::from_millis(100);
 /// Slurm's locks prefer readers, so writers need a gap between our slices.
 const BETWEEN_SLICES: Duration = Duration::from_micros(200);
-/// Shares of the time for which each pass may hold locks. They add up to less than 0.2%, and to 0.04% when idle.
-const JOB_SHARE: f64 = 0.0013;
+/// Shares of the time for which each pass may hold locks. They add up to less than 0.2%, and the first three,
+/// which are for the scheduler's own locks, to 0.03% when idle.
+const JOB_SHARE: f64 = 0.001;
 const NODE_SHARE: f64 = 0.0003;
 const TABLE_SHARE: f64 = 0.0002;
 const ACCOUNTING_SHARE: f64 = 0.0001;
@@ -73,6 +77,7 @@ struct Sent {
     jobs: JobSweep,
     nodes: NodeSweep,
     tables: TableSweep,
+    accounting: AccountingSweep,
 }
 
 struct Sweeper {
@@ -80,6 +85,7 @@ struct Sweeper {
     jobs: Pace,
     nodes: Pace,
     tables: Pace,
+    privileges: Pace,
     accounting: Pace,
     poll: Pace,
     /// The term of the last complete snapshot. Without one, what has been sent is unknown.
@@ -93,6 +99,7 @@ pub fn run(side: &Side, controller: &Controller) {
         jobs: Pace::new(JOB_SHARE),
         nodes: Pace::new(NODE_SHARE),
         tables: Pace::new(TABLE_SHARE),
+        privileges: Pace::new(ACCOUNTING_SHARE),
         accounting: Pace::new(ACCOUNTING_SHARE),
         poll: Pace::new(POLL_SHARE),
         snapshot_term: None,
@@ -100,7 +107,7 @@ pub fn run(side: &Side, controller: &Controller) {
     };
     loop {
         // Slurm loads us halfway through reading its state. Once it answers a request, that is over.
-        if let Some(term) = controller.term().filter(|&term| term == side.answering_term.load(Relaxed))
+        if let Some(term) = controller.term().filter(|&term| side.watch.has_answered(term))
             && let Err(halt) = sweeper.tick(Sweep { side, controller, term })
         {
             sweeper.snapshot_term = None;
@@ -143,6 +150,9 @@ impl Sweeper {
                 sent.tables.small(sweep, controller.tables()?)
             })?;
             paced(&mut self.nodes, snapshot, node_stamp, || if nodes { sent.nodes.pass(sweep) } else { Ok(()) })?;
+            // The scheduler moves the jobs' stamp whenever it looks at the queue. A start moves the nodes' too.
+            let calm = self.jobs.due(began, job_stamp) && sent.jobs.is_calm(sweep)?;
+            let job_stamp = if calm { node_stamp } else { job_stamp };
             paced(&mut self.jobs, snapshot, job_stamp, || if jobs { sent.jobs.pass(sweep) } else { Ok(()) })?;
         } else if snapshot || self.poll.due(began, any_stamp) {
             let (asked, poll) = (now(), controller.poll()?);
@@ -153,7 +163,9 @@ impl Sweeper {
             sent.jobs.polled(sweep, &poll)?;
         }
         // Nothing stamps a change of fair share or of a limit.
-        paced(&mut self.accounting, snapshot, i64::MAX, || sent.tables.accounting(sweep))?;
+        let mut urgent = snapshot;
+        paced(&mut self.privileges, snapshot, i64::MAX, || sent.accounting.privileges(sweep).map(|new| urgent |= new))?;
+        paced(&mut self.accounting, urgent, i64::MAX, || sent.accounting.pass(sweep))?;
         let pace = if reading { &self.jobs } else { &self.poll };
         side.sweep_period_ms.store(pace.wait(true).as_millis() as u64, Relaxed);
 

@@ -1,4 +1,4 @@
-//! The sweep of everything but jobs and nodes. These rows are few, so each is built whole and compared afterwards.
+//! The sweep of settings, partitions, reservations and licences. These rows are few, so each is built whole and compared afterwards.
 
 use std::{collections::HashMap, hash::Hash, mem};
 
@@ -16,34 +16,43 @@ pub struct TableSweep {
     partitions: Table<String>,
     reservations: Table<String>,
     licenses: Table<String>,
-    associations: Table<u32>,
-    qos: Table<String>,
 }
 
-/// The fingerprint of each row that has been sent.
+/// The fingerprint of each row that has been sent, and whether this pass has seen it.
 #[derive(Default)]
-struct Table<Key>(HashMap<Key, u64>);
+pub struct Table<Key>(HashMap<Key, (u64, bool)>);
 
 impl<Key: Hash + Eq> Table<Key> {
     /// The events that take the table from what was sent to `rows`.
-    fn update<R: prost::Message>(
+    pub fn update<R: prost::Message>(
         &mut self,
         rows: Vec<R>,
         key: fn(&R) -> Key,
         kind: fn(R) -> Kind,
         gone: fn(Key) -> Row,
     ) -> Vec<Kind> {
-        let mut before = mem::replace(&mut self.0, HashMap::with_capacity(rows.len()));
-        let mut events = Vec::new();
-        for row in rows {
-            let (key, now) = (key(&row), fingerprint(row.encode_to_vec()));
-            if before.remove(&key) != Some(now) {
-                events.push(kind(row));
-            }
-            self.0.insert(key, now);
-        }
-        events.extend(before.into_keys().map(|key| Kind::Gone(Gone { row: Some(gone(key)) })));
+        let mut events: Vec<_> = rows.into_iter().filter(|row| self.changed(key(row), row)).map(kind).collect();
+        events.extend(self.finish(gone));
         events
+    }
+
+    pub fn changed(&mut self, key: Key, row: &impl prost::Message) -> bool {
+        let now = fingerprint(row.encode_to_vec());
+        self.0.insert(key, (now, true)).is_none_or(|(before, _)| before != now)
+    }
+
+    /// Ends a pass, with an event for each row that it has not seen.
+    pub fn finish(&mut self, gone: fn(Key) -> Row) -> Vec<Kind> {
+        let unseen = self.0.extract_if(|_, (_, seen)| !mem::take(seen));
+        unseen.map(|(key, _)| Kind::Gone(Gone { row: Some(gone(key)) })).collect()
+    }
+
+    pub fn keys(&self) -> impl Iterator<Item = &Key> {
+        self.0.keys()
+    }
+
+    pub fn has(&self, key: &Key) -> bool {
+        self.0.contains_key(key)
     }
 }
 
@@ -77,33 +86,5 @@ impl TableSweep {
             Row::Reservation,
         ))?;
         sweep.emit(self.licenses.update(tables.licenses, |row| row.name.clone(), Kind::License, Row::License))
-    }
-
-    pub fn accounting(&mut self, sweep: Sweep) -> Result<(), Halt> {
-        let controller = sweep.controller;
-        let ids = controller.lock_accounting()?.association_ids()?;
-        let mut rows = Vec::with_capacity(ids.len());
-        if !ids.is_empty() {
-            let fair_share = controller.fair_share()?;
-            let mut ids = ids.into_iter().peekable();
-            while ids.peek().is_some() {
-                sweep.pause()?;
-                let lock = controller.lock_accounting()?;
-                for id in ids.by_ref() {
-                    rows.extend(lock.association(id, fair_share));
-                    if lock.expired() {
-                        break;
-                    }
-                }
-            }
-            let privileges = controller.lock_accounting()?.privileges()?;
-            for row in &mut rows {
-                (row.operator, row.coordinates) = privileges.get(&row.user).cloned().unwrap_or_default();
-            }
-        }
-        // Without accounting there are no associations, and then no QOS either.
-        let qos = if rows.is_empty() { Vec::new() } else { controller.lock_accounting()?.qos()? };
-        sweep.emit(self.qos.update(qos, |row| row.name.clone(), Kind::Qos, Row::Qos))?;
-        sweep.emit(self.associations.update(rows, |row| row.id, Kind::Association, Row::AssociationId))
     }
 }

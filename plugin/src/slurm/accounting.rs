@@ -8,7 +8,7 @@ use spulse_proto::ingest::{AssociationRow, Limit, QosRow};
 
 use super::{
     Controller, Halt, Lock,
-    lock::Levels,
+    lock::{Levels, Place},
     memory::{array, long_double, text},
     sys::{self, READ_LOCK},
 };
@@ -56,25 +56,28 @@ impl Controller {
 }
 
 impl Lock<'_, Accounting> {
-    /// The list can be replaced between two locks, so slices go by id and not by an iterator.
-    pub fn association_ids(&self) -> Result<Vec<u32>, Halt> {
-        let mut ids = Vec::new();
-        // SAFETY: the association lock is held.
-        unsafe {
-            self.controller.each(*self.controller.symbols.associations, |association: &sys::slurmdb_assoc_rec_t| {
-                ids.push(association.id);
-                Ok(())
-            })?;
-        }
-        Ok(ids)
+    pub fn association_count(&self) -> usize {
+        // SAFETY: the association lock is held. list_count takes null.
+        unsafe { (self.controller.symbols.list_count)(*self.controller.symbols.associations) as usize }
     }
 
-    /// The users who have any.
-    pub fn privileges(&self) -> Result<Privileges, Halt> {
-        let (controller, mut privileges) = (self.controller, Privileges::new());
+    /// Adds the next ids of the list, and says whether it has ended.
+    pub fn association_ids(&self, place: &mut Place, ids: &mut Vec<u32>) -> Result<bool, Halt> {
+        // SAFETY: the association lock is held.
+        unsafe {
+            self.resume(*self.controller.symbols.associations, place, |association: &sys::slurmdb_assoc_rec_t| {
+                ids.push(association.id);
+                Ok(())
+            })
+        }
+    }
+
+    /// Adds the next users who have any, and says whether the list has ended.
+    pub fn privileges(&self, place: &mut Place, privileges: &mut Privileges) -> Result<bool, Halt> {
+        let controller = self.controller;
         // SAFETY: the user lock is held, and a user owns the list of their accounts.
         unsafe {
-            controller.each(*controller.symbols.users, |user: &sys::slurmdb_user_rec_t| {
+            self.resume(*controller.symbols.users, place, |user: &sys::slurmdb_user_rec_t| {
                 let mut accounts = Vec::new();
                 controller.each(user.coord_accts, |account: &sys::slurmdb_coord_rec_t| {
                     accounts.push(text(account.name));
@@ -85,9 +88,8 @@ impl Lock<'_, Accounting> {
                     privileges.insert(text(user.name), (operator, accounts));
                 }
                 Ok(())
-            })?;
+            })
         }
-        Ok(privileges)
     }
 
     /// The row without its user's privileges.
@@ -146,11 +148,11 @@ impl Lock<'_, Accounting> {
         }
     }
 
-    pub fn qos(&self) -> Result<Vec<QosRow>, Halt> {
-        let mut rows = Vec::new();
+    /// Adds the next QOS, and says whether the list has ended.
+    pub fn qos(&self, place: &mut Place, rows: &mut Vec<QosRow>) -> Result<bool, Halt> {
         // SAFETY: the QOS and TRES locks are held.
         unsafe {
-            self.controller.each(*self.controller.symbols.qos, |q: &sys::slurmdb_qos_rec_t| {
+            self.resume(*self.controller.symbols.qos, place, |q: &sys::slurmdb_qos_rec_t| {
                 let usage = q.usage.as_ref();
                 let mut limits = self.limits(
                     usage.map(|usage| (usage.grp_used_wall, usage.usage_tres_raw, usage.grp_used_tres_run_secs)),
@@ -183,9 +185,8 @@ impl Lock<'_, Accounting> {
                 ]);
                 rows.push(QosRow { name: text(q.name), limits: limits.found });
                 Ok(())
-            })?;
+            })
         }
-        Ok(rows)
     }
 
     /// # Safety

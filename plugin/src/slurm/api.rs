@@ -92,7 +92,7 @@ impl Controller {
     pub fn poll(&self) -> Result<Poll<'_>, Halt> {
         let (s, detail) = (&self.symbols, SHOW | sys::SHOW_DETAIL);
         // SAFETY: each pair of functions belongs together.
-        self.waiting(|| unsafe {
+        unsafe {
             Ok(Poll {
                 controller: self,
                 jobs: self.ask(|answer| (s.slurm_load_jobs)(0, answer, detail), s.slurm_free_job_info_msg)?,
@@ -102,7 +102,7 @@ impl Controller {
                     .ask(|answer| (s.slurm_load_reservations)(0, answer), s.slurm_free_reservation_info_msg)?,
                 licenses: self.ask(|answer| (s.slurm_load_licenses)(0, answer, SHOW), s.slurm_free_license_info_msg)?,
             })
-        })
+        }
     }
 }
 

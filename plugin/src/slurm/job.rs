@@ -46,7 +46,7 @@ impl Controller {
     pub fn job_count(&self) -> Result<usize, Halt> {
         self.term().ok_or(Halt::Pause)?;
         // SAFETY: the list is replaced only at a takeover, long after the term's end. list_count takes null.
-        Ok(self.waiting(|| unsafe { (self.symbols.list_count)(*self.symbols.jobs) }) as usize)
+        Ok(unsafe { (self.symbols.list_count)(*self.symbols.jobs) } as usize)
     }
 
     /// Slurm's hint of when a job last changed, in whole seconds.

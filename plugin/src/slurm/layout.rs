@@ -138,7 +138,7 @@ impl Controller {
             expect(lock.find(job.job_id).is_some_and(|found| ptr::eq(found.record, job)), "job ids")?;
             job.job_id
         };
-        let answer = self.waiting(|| self.load_job(id))?;
+        let answer = self.load_job(id)?;
         // SAFETY: the answer has as many jobs as it says.
         let public = unsafe { array(answer.job_array, answer.record_count) }
             .iter()
@@ -203,7 +203,7 @@ impl Controller {
         if first(&self.lock_nodes()?)?.is_none() {
             return Ok(false);
         }
-        let answer = self.waiting(|| self.load_first_node())?;
+        let answer = self.load_first_node()?;
         let lock = self.lock_nodes()?;
         // SAFETY: the answer has as many nodes as it says.
         let public =
@@ -241,7 +241,7 @@ impl Controller {
         if first(&self.lock_nodes()?)?.is_none() {
             return Ok(false);
         }
-        let answer = self.waiting(|| self.load_partitions())?;
+        let answer = self.load_partitions()?;
         let lock = self.lock_nodes()?;
         let ours: &sys::part_record_t = first(&lock)?.ok_or(Halt::Pause)?;
         // SAFETY: the answer has as many partitions as it says.

@@ -3,8 +3,9 @@
 use std::{
     ffi::{c_int, c_void},
     marker::PhantomData,
+    mem,
     panic::{self, AssertUnwindSafe},
-    sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering::*},
+    sync::atomic::{AtomicBool, AtomicU64, Ordering::*},
     time::{Duration, Instant},
 };
 
@@ -21,8 +22,6 @@ pub struct Controller {
     /// Counts each `init` and each `fini`, so it is odd while this controller is in control.
     term: AtomicU64,
     allowed: AtomicBool,
-    /// When the sweeper began to wait for Slurm, in milliseconds since the epoch; 0 if it is not waiting.
-    waiting_since: AtomicI64,
 }
 
 /// Why a sweep can't go on.
@@ -43,6 +42,11 @@ pub struct Lock<'a, What> {
     what: PhantomData<*const What>,
 }
 
+/// How far the slices of a list have come. Slurm may free that list between two locks, and its iterators with it,
+/// so this is only the address of an item, which is compared and never followed.
+#[derive(Default)]
+pub struct Place(usize);
+
 #[derive(Clone, Copy)]
 pub(super) enum Levels {
     Scheduler(sys::slurmctld_lock_t),
@@ -52,7 +56,7 @@ pub(super) enum Levels {
 impl Controller {
     pub(super) fn new(symbols: Symbols) -> Self {
         let layout = Layout::new(&symbols);
-        Self { symbols, layout, term: 0.into(), allowed: false.into(), waiting_since: 0.into() }
+        Self { symbols, layout, term: 0.into(), allowed: false.into() }
     }
 
     pub(super) fn set_in_control(&self, in_control: bool) {
@@ -76,32 +80,16 @@ impl Controller {
         self.allowed.load(Relaxed)
     }
 
-    /// How long the sweeper has been waiting for Slurm, in milliseconds.
-    pub fn blocked_ms(&self) -> u64 {
-        match self.waiting_since.load(Relaxed) {
-            0 => 0,
-            since => (status::now_ms() - since).max(0) as u64,
-        }
-    }
-
-    /// Runs a call of the sweeper's that a hung controller would not return from.
-    pub fn waiting<T>(&self, call: impl FnOnce() -> T) -> T {
-        self.waiting_since.store(status::now_ms(), Relaxed);
-        let result = call();
-        self.waiting_since.store(0, Relaxed);
-        result
-    }
-
     /// Slurm skips its final state save if it finds a lock held, so none is taken or kept once it is stopping.
     pub(super) fn lock<What>(&self, mut levels: Levels) -> Result<Lock<'_, What>, Halt> {
         let term = self.term().ok_or(Halt::Pause)?;
         // SAFETY: this thread holds none of Slurm's locks, as every caller drops one before it takes the next.
-        self.waiting(|| unsafe {
+        unsafe {
             match &mut levels {
                 Levels::Scheduler(levels) => (self.symbols.lock_slurmctld)(*levels),
                 Levels::Accounting(levels) => (self.symbols.assoc_mgr_lock)(levels),
             }
-        });
+        }
         let lock = Lock { controller: self, levels, since: Instant::now(), what: PhantomData };
         if self.term() == Some(term) { Ok(lock) } else { Err(Halt::Pause) }
     }
@@ -132,24 +120,50 @@ impl Controller {
         list: *mut sys::xlist,
         mut visit: impl FnMut(&T) -> Result<(), Halt>,
     ) -> Result<(), Halt> {
-        unsafe extern "C" fn call(item: *mut c_void, step: *mut c_void) -> c_int {
-            // SAFETY: `step` is the closure below.
-            if unsafe { (*step.cast::<&mut dyn FnMut(*mut c_void) -> bool>())(item) } { 0 } else { -1 }
+        // SAFETY: passed on to the caller. The item is in the list, whose lock is held.
+        unsafe { self.walk(list, 0, |item| self.sized(item.cast())?.map_or(Ok(()), &mut visit).map(|()| true)) }
+            .map(drop)
+    }
+
+    /// Steps through the items that follow the one at the address `after`, or through all if that is 0, for as long as
+    /// `step` says so. Returns whether there was such an item.
+    ///
+    /// # Safety
+    /// `list` must be null or a list, and the lock that guards it must be held.
+    unsafe fn walk(
+        &self,
+        list: *mut sys::xlist,
+        after: usize,
+        mut step: impl FnMut(*mut c_void) -> Result<bool, Halt>,
+    ) -> Result<bool, Halt> {
+        struct Walk<'a> {
+            after: usize,
+            step: &'a mut dyn FnMut(*mut c_void) -> bool,
         }
-        let mut outcome = Ok(Ok(()));
-        let mut step: &mut dyn FnMut(*mut c_void) -> bool = &mut |item| {
+        unsafe extern "C" fn call(item: *mut c_void, walk: *mut c_void) -> c_int {
+            // SAFETY: it is the one below.
+            let walk = unsafe { &mut *walk.cast::<Walk>() };
+            if walk.after == 0 {
+                return if (walk.step)(item) { 0 } else { -1 };
+            }
+            if walk.after == item.addr() {
+                walk.after = 0;
+            }
+            0
+        }
+        let mut outcome = Ok(Ok(true));
+        let step = &mut |item| {
             // A panic must not unwind through Slurm's frame, which holds the list's lock.
-            outcome = panic::catch_unwind(AssertUnwindSafe(|| {
-                // SAFETY: the item is in the list, whose lock is held.
-                unsafe { self.sized(item.cast::<T>()) }?.map_or(Ok(()), &mut visit)
-            }));
-            matches!(outcome, Ok(Ok(())))
+            outcome = panic::catch_unwind(AssertUnwindSafe(|| step(item)));
+            matches!(outcome, Ok(Ok(true)))
         };
+        let mut walk = Walk { after, step };
         if !list.is_null() {
             // SAFETY: `call` and its argument agree, and neither outlives this call.
-            unsafe { (self.symbols.list_for_each_ro)(list, Some(call), (&raw mut step).cast()) };
+            unsafe { (self.symbols.list_for_each_ro)(list, Some(call), (&raw mut walk).cast()) };
         }
-        outcome.unwrap_or_else(|panic| panic::resume_unwind(panic))
+        let found = walk.after == 0;
+        outcome.unwrap_or_else(|panic| panic::resume_unwind(panic)).map(|_| found)
     }
 }
 
@@ -157,6 +171,32 @@ impl<What> Lock<'_, What> {
     /// Whether it is time to let go.
     pub fn expired(&self) -> bool {
         self.since.elapsed() >= SLICE
+    }
+
+    /// Visits a slice of a list's items, and says whether the list has ended. If the last one visited has gone
+    /// meanwhile, the next slice starts again, so an item may be visited twice.
+    ///
+    /// # Safety
+    /// As for [`Controller::each`].
+    pub(super) unsafe fn resume<T>(
+        &self,
+        list: *mut sys::xlist,
+        place: &mut Place,
+        mut visit: impl FnMut(&T) -> Result<(), Halt>,
+    ) -> Result<bool, Halt> {
+        // The time counts from the first visit, or a long way back to the place would leave none for any.
+        let (mut began, mut visited, mut ended) = (None, 0, true);
+        // SAFETY: passed on to the caller.
+        let found = unsafe {
+            self.controller.walk(list, mem::take(&mut place.0), |item| {
+                let began = *began.get_or_insert_with(Instant::now);
+                self.controller.sized(item.cast())?.map_or(Ok(()), &mut visit)?;
+                (place.0, visited) = (item.addr(), visited + 1);
+                ended = visited % 8 != 0 || began.elapsed() < SLICE;
+                Ok(ended)
+            })
+        }?;
+        Ok(found && ended)
     }
 }
 

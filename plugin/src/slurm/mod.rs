@@ -36,6 +36,6 @@ mod sys {
 }
 
 pub use host::{Release, Settings, log_info};
-pub use lock::{Controller, Halt, Lock};
+pub use lock::{Controller, Halt, Lock, Place};
 use memory::Trail;
 pub use names::NameCache;

@@ -16,6 +16,12 @@ const BACKFILL_EXITS: [&str; 6] =
     ["end_of_queue", "bf_max_job_start", "bf_max_job_test", "state_changed", "bf_node_space_size", "bf_max_time"];
 
 impl Controller {
+    /// Whether this very slurmctld answers. Any other call goes on to a backup if it does not, which logs an error.
+    pub fn listening(&self) -> bool {
+        // SAFETY: the index is set before any plugin is loaded.
+        self.term().is_some() && unsafe { (self.symbols.slurm_ping)(*self.symbols.own_index) } == 0
+    }
+
     /// All but `controller_start_time`.
     pub fn statistics(&self, names: &mut impl Names) -> Result<Statistics, Halt> {
         let mut request = sys::stats_info_request_msg_t { command_id: sys::STAT_COMMAND_GET };

@@ -82,6 +82,7 @@ symbols! {
         list_next(*mut listIterator) -> *mut c_void;
         list_iterator_destroy(*mut listIterator);
         reservation_flags_string(*mut reserve_info_t) -> *mut c_char;
+        slurm_ping(c_int) -> c_int;
         slurm_get_statistics(*mut *mut stats_info_response_msg_t, *mut stats_info_request_msg_t) -> c_int;
         slurm_free_stats_response_msg(*mut stats_info_response_msg_t);
         slurm_load_job(*mut *mut job_info_msg_t, JobKey, u16) -> c_int;
@@ -108,6 +109,7 @@ symbols! {
 
         conf = "slurm_conf\0" => *const slurm_conf_t;
         daemon = "slurmctld_config\0" => *const slurmctld_config_t;
+        own_index = "backup_inx\0" => *const c_int;
         last_job_update = "last_job_update\0" => *const time_t;
         last_node_update = "last_node_update\0" => *const time_t;
         jobs = "job_list\0" => *const *mut xlist;

@@ -3,7 +3,7 @@
 use spulse_proto::ingest::{ClusterRow, LicenseRow, PartitionRow, ReservationRow};
 
 use super::{
-    Controller, Halt, Release,
+    Controller, Halt, Lock, Release,
     lock::Levels,
     memory::text,
     sys::{self, READ_LOCK},
@@ -53,6 +53,7 @@ impl Controller {
         // SAFETY: the configuration lock is held, and the struct is public, so the same in all of a major release.
         unsafe {
             let conf = &*self.symbols.conf;
+            let mcs = text(conf.mcs_plugin_params).to_lowercase();
             Ok(ClusterRow {
                 slurm_version: Release::running().to_string(),
                 private_data: conf.private_data.into(),
@@ -61,11 +62,15 @@ impl Controller {
                 scheduler_parameters: text(conf.sched_params),
                 priority_type: text(conf.priority_type),
                 min_job_age_seconds: conf.min_job_age,
+                // What follows a colon is for the MCS plugin.
+                mcs_private_data: mcs.split(':').next().is_some_and(|common| common.contains("privatedata")),
+                polled: !self.layout.ok(),
             })
         }
     }
 
-    pub fn tables(&self) -> Result<Tables, Halt> {
+    /// Every scheduler lock that the plugin ever takes.
+    pub fn lock_tables(&self) -> Result<Lock<'_, Tables>, Halt> {
         // Reservations are guarded by the node lock, and licences in use by the job lock.
         let levels = sys::slurmctld_lock_t {
             conf: READ_LOCK,
@@ -74,7 +79,11 @@ impl Controller {
             part: READ_LOCK,
             ..Default::default()
         };
-        let _lock = self.lock::<()>(Levels::Scheduler(levels))?;
+        self.lock(Levels::Scheduler(levels))
+    }
+
+    pub fn tables(&self) -> Result<Tables, Halt> {
+        let _lock = self.lock_tables()?;
         let mut tables = Tables::default();
         // SAFETY: the locks that guard these lists, and the strings of their items, are held.
         unsafe {

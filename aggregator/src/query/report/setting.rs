@@ -17,6 +17,7 @@ use super::status;
 use crate::{
     model::{Job, JobId, Name, Stage, now_ms},
     query::{Access, Query, Reach, Result, Sight, Viewer, jobs::check_length},
+    view::qualified,
 };
 
 /// The account tree always has these levels, so that a report's name for one does not depend on the tree.
@@ -127,8 +128,11 @@ impl<'a> Setting<'a> {
     }
 
     pub fn freshness(&self) -> Vec<Freshness> {
+        let over_period = |sight: &Sight| {
+            qualified(sight.freshness.clone(), sight.latest.record.was_polled(self.period.from, self.period.to - 1))
+        };
         // What compute nodes report is whole without a controller.
-        self.sights().map(|sight| sight.freshness.clone()).filter(|fresh| fresh.controller != "absent").collect()
+        self.sights().map(over_period).filter(|fresh| fresh.controller != "absent").collect()
     }
 
     pub fn timezone(&self) -> String {
