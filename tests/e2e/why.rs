@@ -144,16 +144,16 @@ fn what_is_short_and_what_can_never_be_are_told_apart() {
         .conf("Licenses=ansys:2\nMinJobAge=2")
         .start();
     let submit = |options: &str| c.user("alice").sbatch(&format!("{options} {SLEEP}"));
-    // Later releases refuse a job that is too wide when it is submitted, so its partition shrinks afterwards.
-    c.run("scontrol update PartitionName=cpu Nodes=n1,g1 State=DOWN");
-    let wide = submit("-n 6");
-    c.run("scontrol update PartitionName=cpu Nodes=n1; scontrol update PartitionName=cpu State=UP");
     let hog = c.running("bob", "--mem 3900 -L ansys:2");
     c.running("bob", "-p gpu --gres gpu:2");
     c.run("scontrol create reservation ReservationName=works StartTime=now+1hour Duration=60 Users=root Nodes=r1");
     let failing = c.sbatch("-p spare -t 1 -H --wrap false");
     let (doomed, held) = (submit(&format!("-d afterok:{failing}")), submit(&format!("-H -d afterany:{hog}")));
     c.run(&format!("scontrol release {failing}"));
+    // Later releases refuse a job that is too wide when it is submitted, so its partition shrinks afterwards.
+    c.run("scontrol update PartitionName=cpu Nodes=n1,g1 State=DOWN");
+    let wide = submit("-n 6");
+    c.run("scontrol update PartitionName=cpu Nodes=n1; scontrol update PartitionName=cpu State=UP");
     let (memory, gpu, licence) =
         (submit("--mem 1000"), submit("-p gpu --gres gpu:a100:1"), submit("-p spare -t 1 -L ansys"));
     let (long, late) = (submit("-t 120"), submit("-p spare -t 120"));
