@@ -68,7 +68,7 @@ fn records_of_another_size_give_the_same_rows_through_the_api() {
     c.run(&format!("cp --remove-destination {} $SANDBOX/plugins/jobcomp_spulse.so", misfit("resized").display()));
     let peer = snapshot();
     peer.wait_health("the fallback", |health| health.polling && !health.layout_ok && !health.blind);
-    logged_once(&c, "make install SLURM_SOURCE=");
+    logged_once(&c, "make install-plugin SLURM_SOURCE=");
     spulse_tests::wait_eq("the same rows", || rows(&peer), from_memory);
 }
 

@@ -60,12 +60,16 @@ impl Channel {
         self.bytes.load(Relaxed) < CALM_BYTES
     }
 
-    /// Stamps the message with the time. Never waits, and takes no lock: nobody ever blocks on the other end.
-    #[inline]
     pub fn push(&self, message: Message) {
+        self.push_at(status::now_ms(), message);
+    }
+
+    /// Never waits, and takes no lock: nobody ever blocks on the other end.
+    #[inline(always)]
+    pub fn push_at(&self, time_ms: i64, message: Message) {
         let weight = message.weight();
         self.bytes.fetch_add(weight, Relaxed);
-        if self.sender.try_send((status::now_ms(), message)).is_err() {
+        if self.sender.try_send((time_ms, message)).is_err() {
             self.bytes.fetch_sub(weight, Relaxed);
             status::DROPPED.add(1);
         }

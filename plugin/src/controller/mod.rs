@@ -113,7 +113,7 @@ impl Side {
 
     /// The end hook. It runs under the job write lock, so it copies, pushes and returns.
     #[inline]
-    pub fn job_ended(&self, job: Job) {
+    pub fn job_ended(&self, job: Job, time_ms: i64) {
         fault_for_tests("hook");
         if !self.channel.has_room_for_hook() {
             // The record stays in Slurm's memory for MinJobAge, and the sweep will find it there.
@@ -122,7 +122,7 @@ impl Side {
         let mut raw = Box::new(RawJob { texts: Texts::with_capacity(192), ..RawJob::default() });
         job.read(&mut raw, true);
         job.read_tasks(&mut raw);
-        self.channel.push(Message::End(raw));
+        self.channel.push_at(time_ms, Message::End(raw));
     }
 }
 
@@ -157,7 +157,7 @@ impl uplink::Client for &'static Side {
 fn mismatch(cause: &str, meanwhile: &str) {
     let (built, running) = (Release::BUILT, Release::running());
     let remedy = format!(
-        "rebuild it with `make install SLURM_SOURCE=DIR`, where DIR is this Slurm {running}'s source, and restart slurmctld"
+        "rebuild it with `make install-plugin SLURM_SOURCE=DIR`, where DIR is this Slurm {running}'s source, and restart slurmctld"
     );
     status::raise(
         Topic::Layout,

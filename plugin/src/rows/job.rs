@@ -113,6 +113,7 @@ impl RawJob {
     }
 
     /// The memory that it takes, in bytes.
+    #[inline]
     pub fn weight(&self) -> usize {
         let lists = size_of_val(&self.tasks[..]) + size_of_val(&self.shares[..]);
         size_of::<Self>() + self.texts.weight() + self.share_nodes.weight() + lists

@@ -8,10 +8,9 @@ use std::{
         OnceLock,
         atomic::{AtomicBool, AtomicU32, Ordering::Relaxed},
     },
-    time::Instant,
 };
 
-use super::{Controller, Release, Settings, crash, host, next, symbols::Symbols};
+use super::{Controller, Release, Settings, crash, host, next, os, symbols::Symbols};
 use crate::{
     controller::Side,
     status::{self, contain},
@@ -109,16 +108,16 @@ unsafe extern "C" fn jobcomp_p_record_job_end(job: *mut c_void, event: u32) -> c
 /// `job` must be a job record, and the job write lock held.
 unsafe fn job_end(job: *mut c_void, event: u32) -> c_int {
     if let Some(side) = SIDE.get().filter(|_| !HOOK_PANICKED.load(Relaxed)) {
-        let (began, _ours) = (Instant::now(), crash::Inside::hook());
+        let (began, _ours) = (os::wall_time(), crash::Inside::hook());
         let outcome = contain("the end hook", || {
             // SAFETY: passed on to the caller.
             if let Some(job) = side.controller.and_then(|controller| unsafe { controller.hooked(job.cast()) }) {
-                side.job_ended(job);
+                side.job_ended(job, began.as_millis() as i64);
             }
         });
         HOOK_PANICKED.store(outcome.is_none(), Relaxed);
         status::HOOK_CALLS.add(1);
-        status::HOOK_NS.add(began.elapsed().as_nanos() as u64);
+        status::HOOK_NS.add(os::wall_time().saturating_sub(began).as_nanos() as u64);
     }
     // SAFETY: passed on to the caller.
     unsafe { next::job_end(job, event) }

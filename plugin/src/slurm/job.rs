@@ -114,7 +114,7 @@ impl Job<'_> {
     }
 
     /// Copies all that the fingerprint covers, reusing the buffers of `raw`. `ending` is true in the end hook.
-    #[inline]
+    #[inline(always)]
     pub fn read(&self, raw: &mut RawJob, ending: bool) {
         let texts = self.read_numbers(raw, ending);
         // SAFETY: each is null or a string that the record keeps alive.
@@ -232,6 +232,7 @@ impl Job<'_> {
     }
 
     /// Copies a pending array's tasks.
+    #[inline]
     pub fn read_tasks(&self, raw: &mut RawJob) {
         if raw.numbers.is_array {
             // SAFETY: `read` found the array part, which owns its bitmap.
@@ -296,7 +297,7 @@ pub(super) struct JobTexts {
 impl JobTexts {
     /// # Safety
     /// Each pointer must be null or a C string.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn copy(&self, raw: &mut RawJob) {
         raw.texts.clear();
         // SAFETY: passed on to the caller.

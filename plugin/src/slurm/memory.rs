@@ -80,8 +80,8 @@ impl<const PARTS: usize> Trail<PARTS> {
     /// Fetches `sizes[i]` bytes of each record's part `i`.
     #[inline]
     pub(super) fn prefetch<'a>(trails: impl Iterator<Item = &'a Self> + Clone, sizes: [usize; PARTS]) {
-        // A processor drops prefetches while it is busy with page tables. A second round gets nearly all of those.
-        for trail in trails.clone().chain(trails) {
+        // A processor drops prefetches while it is busy with earlier misses. Later rounds are quick, and get the rest.
+        for trail in std::iter::repeat_n(trails, 4).flatten() {
             for (start, size) in trail.0.into_iter().zip(sizes).filter(|&(start, _)| start != 0) {
                 (start & !63..start + size).step_by(64).for_each(prefetch);
             }

@@ -7,6 +7,7 @@ use std::{
     os::unix::ffi::OsStrExt,
     path::Path,
     ptr, thread,
+    time::Duration,
 };
 
 use super::{crash, memory::text};
@@ -49,11 +50,22 @@ pub fn disk_space(path: &Path) -> io::Result<(u64, u64)> {
 }
 
 /// The CPU time that this thread has used.
-pub fn thread_time() -> std::time::Duration {
+pub fn thread_time() -> Duration {
+    clock(libc::CLOCK_THREAD_CPUTIME_ID)
+}
+
+/// The time since the epoch. The hook always runs cold, and the standard library's clocks span several pages of code.
+#[inline(always)]
+pub fn wall_time() -> Duration {
+    clock(libc::CLOCK_REALTIME)
+}
+
+#[inline(always)]
+fn clock(which: libc::clockid_t) -> Duration {
     let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
     // SAFETY: it only fills `time`.
-    unsafe { libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, &mut time) };
-    std::time::Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+    unsafe { libc::clock_gettime(which, &mut time) };
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
 }
 
 /// Without its domain, as Slurm writes it.
