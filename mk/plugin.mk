@@ -28,8 +28,9 @@ ifdef OTHER_24_11
 	SLURM_SOURCE=$(OTHER_24_11) $(CARGO) build --locked --workspace
 	install -D $(DEBUG)/libspulse.so $(SPULSE_MISFITS)/other/resized.so
 endif
-	$(CARGO) build --locked --workspace --lib --bins --examples
+	$(CARGO) build --locked --workspace
 	install -D $(DEBUG)/libspulse.so $(SPULSE_MISFITS)/older.so
+	$(CARGO) build --locked --workspace --example pending
 	$(CARGO) $(IN_DEBIAN13) $(E2E) --ignored another_major_release
 ifdef OTHER_24_11
 	SPULSE_PLUGIN=$(DEBUG)/debian13/libspulse.so SPULSE_MISFITS=$(SPULSE_MISFITS)/other \
