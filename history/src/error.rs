@@ -13,7 +13,7 @@ pub enum Error {
     #[error("the report is too large: it needs more than {0}; ask for a shorter period or fewer dimensions")]
     TooCostly(&'static str),
     #[error(
-        "{jobs} of these jobs are already in the history, {} hours {}; one of the two has the wrong --timezone",
+        "at least {jobs} of these jobs are already in the history, {} hours {}; one of the two has the wrong --timezone",
         .seconds.abs() as f64 / 3600.0,
         if *.seconds > 0 { "earlier" } else { "later" }
     )]
@@ -22,6 +22,11 @@ pub enum Error {
         seconds: i64,
         jobs: u64,
     },
+    #[error(
+        "at least {records} of these records are already in the history under cluster {stored:?}, and would count again under \
+         {cluster:?}; give --cluster {stored:?} if that is their cluster, or --cluster {cluster:?} if it is another"
+    )]
+    Elsewhere { records: u64, cluster: String, stored: String },
     #[error("the history is damaged: {0}")]
     Damaged(String),
     #[error("the store failed: {0}")]

@@ -25,6 +25,7 @@ pub use report::{
 pub use site::Site;
 pub use store::{Changes, MemoryStore, Read, Store, Value, Visit, is_bulk};
 pub use write::{
-    Add, Import, Outcome, SEAL_FROM, add, attempts_numbered, begin_import, expire, imports, is_from_controller,
-    recent_entry, remove_from_nodes, seal, stored_clusters, undo,
+    Add, CarryOver, Import, Outcome, Renaming, SEAL_FROM, Undone, add, attempts_numbered, begin_import, expire,
+    imports, is_from_controller, match_clusters, name_after_live, recent_entry, remove_from_nodes, seal,
+    stored_clusters, undo, unnamed, unnamed_until,
 };

@@ -5,6 +5,14 @@ use serde::{Deserialize, Serialize};
 /// A finished job can be requeued only while Slurm remembers it. Later, its id belongs to another job.
 pub const LONGEST_PAUSE_SECONDS: i64 = 86_400;
 
+/// How long an imported job counts for while its end is unknown.
+///
+/// Accounting databases hold runaway jobs, which look as if they had run from their start until today. Nothing in a
+/// log tells one with no time limit from a job that does run, but the end of that one comes later and puts it right.
+pub fn longest_open_run(time_limit_seconds: Option<u32>) -> u32 {
+    time_limit_seconds.filter(|&limit| limit > 0).unwrap_or(14 * 86_400)
+}
+
 /// One run of one job or array task, or a job that has not run.
 ///
 /// It borrows its text, so a parser fills one without allocating. Text that is unknown is empty.
@@ -15,7 +23,8 @@ pub struct Attempt<'a> {
     pub job_id: u64,
     pub array_index: Option<u32>,
     pub het_offset: Option<u32>,
-    /// An array task's own id, which sacct calls JobIDRaw and compute nodes report.
+    /// An array task's own id, which sacct calls JobIDRaw and compute nodes report. With no `array_index`, it
+    /// is `job_id` and says that the source cannot tell a task from another job.
     pub raw_id: Option<u32>,
 
     /// Absent where the log has none; the attempt then has no wait.
@@ -149,12 +158,18 @@ impl<'a> Attempt<'a> {
         }
     }
 
-    /// Combines two records of one attempt. The order of arrival makes no difference.
+    /// Combines two records of one attempt. Unless they contradict each other, their order makes no difference.
     ///
-    /// A recorded end wins, then the controller, then the later end, then the fuller import.
-    /// What may be learned apart from the end (usage, and links to other attempts) is taken from both.
+    /// A recorded end wins, then the controller, then the later end. An import that wins takes the columns that it
+    /// lacks from the other. What may be learned apart from the end (usage, and links) is taken from both.
     pub fn merge(self, other: Self) -> Self {
-        let best = if self.rank() >= other.rank() { self } else { other };
+        let order = self.rank().cmp(&other.rank());
+        let wins = order.then_with(|| match (self.source, other.source) {
+            (Source::Import(ours), Source::Import(theirs)) => theirs.cmp(&ours),
+            _ => self.unmerged().cmp(&other.unmerged()),
+        });
+        let (best, rest) = if wins.is_ge() { (self, other) } else { (other, self) };
+        let takes = best.source != Source::Controller && rest.source != Source::Node;
         Self {
             continues: self.continues || other.continues,
             followed: self.followed || other.followed,
@@ -163,33 +178,69 @@ impl<'a> Attempt<'a> {
                 peak_memory_mib: self.used.peak_memory_mib.max(other.used.peak_memory_mib),
                 gpu_ms: self.used.gpu_ms.max(other.used.gpu_ms),
             },
-            ..best
+            ..if takes { best.completed_by(&rest, order.is_eq()) } else { best }
         }
     }
 
-    fn rank(&self) -> impl Ord + use<'a> {
-        let (trust, detail, import) = match self.source {
-            Source::Node => (0, 0, 0),
-            Source::Import(number) => (1, self.detail(), number),
-            Source::Controller => (2, 0, 0),
-        };
-        // The record itself breaks a tie, without the fields that merging changes. A value that was cut short is
-        // less than the whole one.
-        let rest =
-            Self { continues: false, followed: false, used: Used::default(), source: Source::default(), ..*self };
-        (self.ending, self.start_time.is_some(), trust, self.end_time, detail, rest, std::cmp::Reverse(import))
+    fn rank(&self) -> (Ending, bool, Source, i64) {
+        let trust = self.source.import().map_or(self.source, |_| Source::Import(0));
+        (self.ending, self.start_time.is_some(), trust, self.end_time)
     }
 
-    /// How many of the fields that an export may leave out are there.
-    fn detail(&self) -> usize {
-        let owners = [self.user, self.group, self.account, self.project, self.department, self.wckey];
-        let places = [self.partition, self.qos, self.reservation, self.gpu_type, self.node_list];
-        let texts = owners.into_iter().chain(places).chain([self.state, self.name, self.comment]);
-        let numbers = [self.raw_id, self.uid, self.time_limit_seconds, self.milli_gpus, self.billing];
-        let others =
-            [self.eligible_time.is_some(), self.memory_mib.is_some(), self.backfilled.is_some(), self.nodes > 0];
-        let present = texts.map(|text| !text.is_empty()).chain(numbers.map(|number| number.is_some())).chain(others);
-        present.filter(|&present| present).count()
+    /// Without the fields that merging always changes.
+    fn unmerged(&self) -> Self {
+        Self { continues: false, followed: false, used: Used::default(), ..*self }
+    }
+
+    /// Between equals the greater value stands, as one that is missing or was cut short is less than the whole.
+    fn completed_by(self, other: &Self, are_equals: bool) -> Self {
+        fn value<T: Ord + Default>(are_equals: bool, ours: T, theirs: T) -> T {
+            if are_equals || ours == T::default() { ours.max(theirs) } else { ours }
+        }
+        let text = |ours: &'a str, theirs: &'a str| {
+            if ours.is_empty() || are_equals && !theirs.is_empty() && theirs > ours { theirs } else { ours }
+        };
+        // What a record said while the job ran is no part of its outcome.
+        let outcome = if self.ending == other.ending { other } else { &self };
+        let (exit_code, signal) = value(are_equals, (self.exit_code, self.signal), (outcome.exit_code, outcome.signal));
+        Self {
+            state: text(self.state, outcome.state),
+            exit_code,
+            signal,
+            suspended_seconds: value(are_equals, self.suspended_seconds, outcome.suspended_seconds),
+            raw_id: self.common_raw_id(other),
+            het_offset: value(are_equals, self.het_offset, other.het_offset),
+            submit_time: value(are_equals, self.submit_time, other.submit_time),
+            eligible_time: value(are_equals, self.eligible_time, other.eligible_time),
+            time_limit_seconds: value(are_equals, self.time_limit_seconds, other.time_limit_seconds),
+            backfilled: value(are_equals, self.backfilled, other.backfilled),
+            cpus: value(are_equals, self.cpus, other.cpus),
+            nodes: value(are_equals, self.nodes, other.nodes),
+            milli_gpus: value(are_equals, self.milli_gpus, other.milli_gpus),
+            memory_mib: value(are_equals, self.memory_mib, other.memory_mib),
+            billing: value(are_equals, self.billing, other.billing),
+            waited: value(are_equals, self.waited, other.waited),
+            uid: value(are_equals, self.uid, other.uid),
+            partition: text(self.partition, other.partition),
+            qos: text(self.qos, other.qos),
+            account: text(self.account, other.account),
+            project: text(self.project, other.project),
+            department: text(self.department, other.department),
+            group: text(self.group, other.group),
+            user: text(self.user, other.user),
+            wckey: text(self.wckey, other.wckey),
+            reservation: text(self.reservation, other.reservation),
+            gpu_type: text(self.gpu_type, other.gpu_type),
+            name: text(self.name, other.name),
+            comment: text(self.comment, other.comment),
+            node_list: text(self.node_list, other.node_list),
+            ..self
+        }
+    }
+
+    /// A task has the own id that either record knows. Another job has none once either knows that it is no task.
+    pub(crate) fn common_raw_id(&self, other: &Self) -> Option<u32> {
+        if self.array_index.is_some() { self.raw_id.max(other.raw_id) } else { self.raw_id.min(other.raw_id) }
     }
 
     /// Whether it ended in a way after which Slurm runs a job again.

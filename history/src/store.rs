@@ -79,12 +79,18 @@ pub(crate) enum Space {
     Originals = b'h' as isize,
     /// Import number: what it was and did.
     Imports = b'i' as isize,
+    /// Import number: what its reader knew of unfinished jobs.
+    CarryOver = b'k' as isize,
     /// Day, cluster: intervals of node time.
     Ledger = b'l' as isize,
+    /// The change of a cluster's name that is under way.
+    Renaming = b'm' as isize,
     /// The next block number.
     NextBlock = b'n' as isize,
-    /// Import number, batch: intervals.
+    /// All imported intervals.
     Outages = b'o' as isize,
+    /// A stretch of submit times: the records that several imports have.
+    Repeats = b'p' as isize,
     /// End time, hash of the value: an attempt that waits to be sealed.
     Recent = b'r' as isize,
     /// Cluster: how far its ledger goes.

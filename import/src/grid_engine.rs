@@ -181,7 +181,7 @@ impl GridEngine {
             (cpu, bytes) = (cpu + total, bytes + hosts.values().sum::<f64>());
         }
         let mut attempt = Attempt {
-            cluster: "gridengine",
+            cluster: spulse_history::unnamed::GRID_ENGINE,
             job_id: record.job_number,
             array_index: Some(record.task_number).filter(|&task| task > 0),
             submit_time: time("submission_time", record.submission_time)?,

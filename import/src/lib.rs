@@ -18,6 +18,7 @@ use jiff::tz::TimeZone;
 pub use load::{Input, Loaded, MAX_BATCH_BYTES, load};
 pub use output::{Note, Reject, Sink, Tally};
 pub use slurm::{EVENTS_COMMAND, SACCT_COMMAND};
+use spulse_history::CarryOver;
 
 use crate::{
     clock::Clock,
@@ -45,7 +46,11 @@ pub struct Options {
     pub zone_is_chosen: bool,
     /// The columns of sacct output that has no header, separated by commas.
     pub columns: Option<String>,
+    /// Looks up what an earlier import carried over for a cluster's log that begins at some time.
+    pub recall: Box<Recall>,
 }
+
+pub type Recall = dyn Fn(&str, i64) -> io::Result<Option<CarryOver>> + Send;
 
 impl Options {
     pub fn new(zone: TimeZone) -> Self {
@@ -57,6 +62,7 @@ impl Options {
             zone,
             zone_is_chosen: true,
             columns: None,
+            recall: Box::new(|_, _| Ok(None)),
         }
     }
 }
@@ -137,7 +143,10 @@ impl Importer {
             (_, Some(table)) => Box::new(Sacct::new(table, &self.options, &mut self.links)?),
             (Format::JobComp, _) => Box::new(JobComp::new(lines.head(), &self.options, &mut self.links)?),
             (Format::GridEngine, _) => Box::new(&mut self.grid_engine),
-            (Format::Pbs, _) => Box::new(&mut self.pbs),
+            (Format::Pbs, _) => {
+                self.pbs.resume(lines.head(), &self.options)?;
+                Box::new(&mut self.pbs)
+            }
             _ => Box::new(swf::Swf::new(lines.head())?),
         };
         let mut output = Output::new(sink, &self.options, utc.as_ref().unwrap_or(&self.clock));
@@ -164,6 +173,11 @@ impl Importer {
         }
         reader.end_of_file(&mut output);
         Ok(output.tally)
+    }
+
+    /// What the import of the next files needs to know of these.
+    pub fn carry_over(&self) -> Option<CarryOver> {
+        self.pbs.carry_over(&self.options)
     }
 
     /// Adds the jobs that the files left running.

@@ -9,7 +9,7 @@ use std::{
     thread::{self, ScopedJoinHandle},
 };
 
-use spulse_history::{Attempt, Batch, Interval};
+use spulse_history::{Attempt, Batch, CarryOver, Interval};
 
 use crate::{Error, Importer, Options, Sink, Tally, lines::decoded};
 
@@ -74,6 +74,7 @@ pub struct Loaded {
     pub clusters: Vec<String>,
     /// Whether the time zone made a difference.
     pub zone_used: bool,
+    pub carry_over: Option<CarryOver>,
 }
 
 /// Reads the inputs and hands their records to `store`, until it fails. `progress` is told of bytes as they are read.
@@ -102,10 +103,11 @@ pub fn load<E>(
                 }
             }
             let zone_used = importer.clock.used.get();
+            let carry_over = importer.carry_over();
             let rest = importer.finish(&mut sink);
             sink.send();
             let records = files.iter().flatten().chain([&rest]).map(|tally| tally.attempts + tally.intervals).sum();
-            Loaded { files, records, clusters: sink.clusters, zone_used }
+            Loaded { files, records, clusters: sink.clusters, zone_used, carry_over }
         });
         batches.into_iter().try_for_each(&mut store)?;
         Ok(join(reader))

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, fmt};
 
-use spulse_history::{Attempt, Interval};
+use spulse_history::{Attempt, Ending, Interval, model::longest_open_run};
 
 use crate::{Format, Options, clock::Clock, values::Reason};
 
@@ -57,7 +57,7 @@ pub enum Note {
     CutRecord,
     BeforeResize,
     RerunWithoutStart,
-    RawIdsOnly,
+    Runaway,
 }
 
 impl fmt::Display for Note {
@@ -72,8 +72,10 @@ impl fmt::Display for Note {
             Self::FailedStart => "failed starts, which are not attempts",
             Self::CutRecord => "records that Slurm cut short, read as far as they go",
             Self::BeforeResize => "resizes before which this log has no usage: sacct has it",
-            Self::RerunWithoutStart => "reruns whose start is in an earlier file, left out: import the files together",
-            Self::RawIdsOnly => "jobs with JobIDRaw but no JobID: array tasks among them match no other source's",
+            Self::RerunWithoutStart => {
+                "reruns whose start is in an earlier file, left out: import that, then this again"
+            }
+            Self::Runaway => "jobs with no end, counted only up to their time limit or, with none, for 14 days",
         })
     }
 }
@@ -86,7 +88,7 @@ pub fn last_time(attempt: &Attempt) -> i64 {
 
 pub struct Output<'a> {
     sink: &'a mut dyn Sink,
-    cluster: Option<&'a str>,
+    options: &'a Options,
     pub clock: &'a Clock,
     horizon: i64,
     /// The line that notes and rejects refer to.
@@ -97,7 +99,7 @@ pub struct Output<'a> {
 impl<'a> Output<'a> {
     pub fn new(sink: &'a mut dyn Sink, options: &'a Options, clock: &'a Clock) -> Self {
         let horizon = options.now + MAX_SECONDS_AHEAD;
-        Self { sink, cluster: options.cluster.as_deref(), clock, horizon, line: 0, tally: Tally::default() }
+        Self { sink, options, clock, horizon, line: 0, tally: Tally::default() }
     }
 
     /// Runs `work` on a record that was held back from an earlier line.
@@ -129,6 +131,10 @@ impl<'a> Output<'a> {
             if attempt.end_time < start {
                 self.note(Note::NegativeDuration);
             }
+            let longest = || Some(longest_open_run(attempt.time_limit_seconds).into());
+            if attempt.ending == Ending::Open && attempt.run_seconds() > longest() {
+                self.note(Note::Runaway);
+            }
         }
         if self.send(attempt) {
             self.tally.attempts += 1;
@@ -138,7 +144,7 @@ impl<'a> Output<'a> {
     /// Sends a record without counting it, as for more about an attempt that was already sent.
     #[inline]
     pub fn send(&mut self, attempt: &Attempt) -> bool {
-        let result = match self.cluster {
+        let result = match self.options.cluster.as_deref() {
             Some(cluster) => self.sink.attempt(&Attempt { cluster, ..*attempt }),
             None => self.sink.attempt(attempt),
         };
@@ -149,7 +155,7 @@ impl<'a> Output<'a> {
         if self.rejects_future(interval.end_time) {
             return;
         }
-        if let Some(cluster) = self.cluster {
+        if let Some(cluster) = &self.options.cluster {
             interval.cluster = cluster.into();
         }
         match self.sink.interval(interval) {

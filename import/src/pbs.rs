@@ -1,10 +1,14 @@
 //! The accounting logs of Torque and PBS Pro: `stamp;type;id;key=value …`.
 
+use std::{borrow::Cow, io};
+
+use flate2::{Compression, read::DeflateDecoder, write::DeflateEncoder};
 use foldhash::HashMap;
-use spulse_history::{Attempt, Ending};
+use serde::{Deserialize, Serialize};
+use spulse_history::{Attempt, CarryOver, Ending, unnamed};
 
 use crate::{
-    Note, Reader,
+    Note, Options, Reader,
     clock::{PLAUSIBLE, civil},
     output::Output,
     values::{
@@ -12,7 +16,6 @@ use crate::{
     },
 };
 
-const CLUSTER: &str = "pbs";
 /// How many queued, and how many running, jobs are remembered.
 const MAX_OPEN_JOBS: usize = 1 << 19;
 
@@ -31,6 +34,10 @@ pub struct Pbs {
     hosts: String,
 }
 
+/// What one import leaves for the next: the server's offset, and the queued and the running jobs.
+type Carried<Job> = (Option<i64>, [Vec<(Id, Job)>; 2]);
+
+#[derive(Serialize, Deserialize)]
 struct Open {
     /// On the server's wall clock.
     stamp: i64,
@@ -101,7 +108,7 @@ struct Job<'a> {
 fn job<'a>(id: Id, message: &'a str, hosts: &'a mut String) -> Result<Job<'a>, Reason> {
     let mut job = Job::default();
     let attempt = &mut job.attempt;
-    (attempt.cluster, attempt.job_id, attempt.array_index) = (CLUSTER, id.0, id.1);
+    (attempt.cluster, attempt.job_id, attempt.array_index) = (unnamed::PBS, id.0, id.1);
     let [mut slots, mut listed_cpus, mut listed_nodes, mut listed_gpus] = [None; 4];
     let [mut vnodes, mut exec_hosts, mut nodes, mut exec_gpus] = [""; 4];
     let mut per_process_mib = None;
@@ -214,7 +221,34 @@ fn remember(jobs: &mut HashMap<Id, Open>, id: Id, open: Open) {
     jobs.insert(id, open);
 }
 
+fn cluster(options: &Options) -> &str {
+    options.cluster.as_deref().unwrap_or(unnamed::PBS)
+}
+
 impl Pbs {
+    /// Before the first file, takes up where the import of the one before it stopped.
+    pub fn resume<'a>(&mut self, mut head: impl Iterator<Item = Cow<'a, str>>, options: &Options) -> io::Result<()> {
+        let Some(stamp) = head.find_map(|line| Some(split(&line)?.stamp)).filter(|_| self.latest_stamp == 0) else {
+            return Ok(());
+        };
+        if let Some(carried) = (options.recall)(cluster(options), stamp)? {
+            let text = io::read_to_string(DeflateDecoder::new(&*carried.bytes))?;
+            let (offset, jobs): Carried<Open> = serde_json::from_str(&text)?;
+            [self.queued, self.running] = jobs.map(HashMap::from_iter);
+            (self.offset, self.latest_stamp) = (offset, carried.time);
+        }
+        Ok(())
+    }
+
+    pub fn carry_over(&self, options: &Options) -> Option<CarryOver> {
+        let jobs = [&self.queued, &self.running].map(|jobs| jobs.iter().map(|(id, open)| (*id, open)).collect());
+        let carried: Carried<&Open> = (self.offset, jobs);
+        let mut encoder = DeflateEncoder::new(Vec::new(), Compression::fast());
+        serde_json::to_writer(io::BufWriter::new(&mut encoder), &carried).ok()?;
+        let (cluster, time) = (cluster(options).into(), self.latest_stamp);
+        (time > 0).then_some(CarryOver { cluster, time, bytes: encoder.finish().ok()? })
+    }
+
     fn read(&mut self, text: &str, output: &mut Output) -> Result<(), Reason> {
         let line = split(text).ok_or_else(|| format!("{} is not a record", quoted(text)))?;
         if !b"QSERDA".contains(&line.kind) {

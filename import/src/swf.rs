@@ -51,7 +51,7 @@ pub fn recognises(line: &str) -> bool {
 
 impl Swf {
     pub fn new<'a>(head: impl Iterator<Item = Cow<'a, str>>) -> Result<Self, Error> {
-        let mut swf = Self { cluster: "swf".into(), ..Self::default() };
+        let mut swf = Self { cluster: spulse_history::unnamed::SWF.into(), ..Self::default() };
         for line in head {
             if recognises(&line) {
                 let submit = line.split_ascii_whitespace().nth(1).and_then(decimal).unwrap_or(0.0) as i64;

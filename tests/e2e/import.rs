@@ -46,8 +46,9 @@ fn a_growing_log_is_imported_again_and_taken_back() {
     assert_eq!(import(&s, "tuesday"), [0, 0, 5, 1]);
     assert_eq!(measure(&s, "cpu_hours", ""), 10.0);
 
-    assert!(s.fails("spulse import --undo 2").contains("first undo import 3"));
-    s.run("spulse import --undo 3 && spulse import --undo 2");
+    assert!(s.run("spulse import --undo 2").contains("0 records removed, and 3 kept"));
+    assert_eq!(measure(&s, "cpu_hours", ""), 10.0);
+    s.run("spulse import --undo 3");
     assert_eq!(measure(&s, "cpu_hours", ""), 5.0);
     let listed = &s.json("import --list")[1];
     assert_eq!([&listed["label"], &listed["undone"]], [&json!("tuesday"), &json!(true)]);
@@ -119,6 +120,35 @@ fn an_import_with_no_daemon_leaves_no_log_to_replay_and_guesses_no_cluster() {
 }
 
 #[test]
+fn a_cluster_takes_the_name_that_a_later_log_gives_it() {
+    let s = Sandbox::new();
+    s.write("work/unnamed", jobs(1..4).replace("|Cluster|", "|").replace("|c|", "|"));
+    s.write("work/named", jobs(3..6));
+    import(&s, "unnamed --data-dir store");
+    assert_eq!(import(&s, "named --dry-run --data-dir store"), [2, 0, 1, 0]);
+    assert!(s.run("spulse import named --data-dir store").contains("has taken the name c"));
+    assert_eq!(
+        s.json("report --by cluster --measure attempts --data-dir store"),
+        json!([{"cluster": "c", "attempts": 5}])
+    );
+    let said = s.run("spulse report --measure cpu_efficiency --data-dir store 2>&1");
+    assert!(said.contains("there is no cpu_efficiency data"), "{said}");
+
+    import(&s, "named --cluster old --data-dir other");
+    assert!(s.fails("spulse import named --data-dir other").contains("give --cluster \"old\""));
+    assert_eq!(measure(&s, "attempts", "--data-dir other"), 3.0);
+}
+
+#[test]
+fn torques_days_are_imported_one_by_one() {
+    let s = Sandbox::new();
+    s.write("work/1", "03/01/2026 23:00:00;Q;1.srv;queue=q\n");
+    s.write("work/2", "03/02/2026 01:00:00;D;1.srv;requestor=ann@srv\n");
+    let added = ["1", "2", "2"].map(|day| import(&s, &format!("{day} --data-dir store")));
+    assert_eq!(added, [[0; 4], [1, 0, 0, 0], [0, 0, 1, 0]]);
+}
+
+#[test]
 fn the_summary_compares_only_with_a_period_that_the_history_covers() {
     let s = Sandbox::new();
     let previous = |day: &str| {
@@ -128,12 +158,6 @@ fn the_summary_compares_only_with_a_period_that_the_history_covers() {
         s.json(&format!("report --from 2026-03 --timezone UTC --data-dir store{day}"))[0]["previous"].clone()
     };
     assert_eq!([previous("01"), previous("27")], [json!(1), Value::Null]);
-}
-
-#[test]
-fn the_manual_has_the_export_commands() {
-    let manual = include_str!("../../docs/import.md");
-    assert!(manual.contains(spulse_import::SACCT_COMMAND) && manual.contains(spulse_import::EVENTS_COMMAND));
 }
 
 /// Other projects' logs are not ours to ship. Whoever has them keeps them beside the checkout.

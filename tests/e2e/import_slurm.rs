@@ -117,6 +117,23 @@ fn attempts(sandbox: &Sandbox, options: &str) -> BTreeMap<String, Value> {
 }
 
 #[test]
+fn jobs_imported_with_no_cluster_and_raw_ids_count_once_when_the_plugin_reports_them() {
+    let c = Cluster::builder().node("n1", "CPUs=4").start();
+    c.wait_connected();
+    c.kill("spulse");
+    c.user("alice").sbatch("--array 1-2 --wrap 'sleep 600'");
+    wait_eq("both tasks to run", || c.run("squeue -h -t running | wc -l"), "2");
+    let rows = c.run("SLURM_TIME_FORMAT=%s squeue -h -o '%A|%u|%V|%S|Unknown|%T|%C'");
+    c.write("work/log", format!("JobIDRaw|User|Submit|Start|End|State|NCPUS\n{rows}\n"));
+    c.run("spulse import log --cluster slurm --data-dir ../data");
+    c.start("spulse");
+    let report = || c.json("report --by cluster --measure jobs_submitted,jobs_ended");
+    wait_eq("one cluster", report, json!([{"cluster": "test", "jobs_submitted": 2, "jobs_ended": 0}]));
+    c.run("scancel -u alice");
+    wait_eq("their ends", report, json!([{"cluster": "test", "jobs_submitted": 2, "jobs_ended": 2}]));
+}
+
+#[test]
 fn the_plugin_sacct_and_sreport_agree() {
     let c = Cluster::builder()
         .nodes("n", 2, "CPUs=16 Gres=gpu:a100:2")

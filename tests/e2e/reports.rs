@@ -137,7 +137,7 @@ fn every_export_holds_every_attempt() {
     let (text, other) = (text.display(), other.display());
     s.run(&format!("spulse export --format sacct -o {text} && spulse import --timezone UTC --data-dir {other} {text}"));
     let report = "report --timezone UTC --by user,state,gpu_type,month \
-                  --measure jobs_submitted,jobs_ended,cpu_hours,gpu_hours,mem_gb_hours,wait_p95,walltime_accuracy";
+                  --measure jobs_submitted,jobs_ended,cpu_hours,gpu_hours,mem_gb_hours,wait_p95,walltime_accuracy,cpu_efficiency";
     assert_eq!(s.json(&format!("{report} --data-dir {other}")), s.json(report));
     assert!(s.fails(&format!("spulse export --where usr=x -o {text}")).contains("did you mean"));
     assert_eq!(s.read("out.txt").lines().count(), 3000);

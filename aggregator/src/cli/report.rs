@@ -133,7 +133,7 @@ pub async fn run(Args { by, measure, top, selection, jobs, list, format, client 
     }
     if by.is_empty() && measure.is_empty() {
         let summary = client.get_summary(SummaryRequest { selection }).await?.into_inner();
-        warn(summary.has_data, &summary.period, &summary.freshness);
+        warn(summary.has_data, "", &summary.period, &summary.freshness);
         let rows = summary.lines.iter().map(|line| {
             let (name, number) = (line.measure.as_ref().map(|measure| &measure.name), |v: Option<f64>| v.map(number));
             json!({"measure": name, "value": number(line.value), "previous": number(line.previous)})
@@ -142,7 +142,9 @@ pub async fn run(Args { by, measure, top, selection, jobs, list, format, client 
     }
 
     let report = client.get_report(ReportRequest { selection, by, measure, top }).await?.into_inner();
-    warn(report.has_data, &report.period, &report.freshness);
+    // There may well be jobs, and none that records this.
+    let subject = if let [only] = &*report.measures { format!("{} ", only.name) } else { String::new() };
+    warn(report.has_data, &subject, &report.period, &report.freshness);
     let mut out = output::stdout();
     match format {
         Format::Json => output::json_line(&mut out, &KeyedRows(report))?,
@@ -159,7 +161,7 @@ pub async fn run(Args { by, measure, top, selection, jobs, list, format, client 
 async fn html(mut client: HistoryClient<super::connect::Channel>, selection: Selection) -> Result<()> {
     let catalog = client.get_catalog(CatalogRequest {}).await?.into_inner();
     let summary = client.get_summary(SummaryRequest { selection: Some(selection.clone()) }).await?.into_inner();
-    warn(summary.has_data, &summary.period, &summary.freshness);
+    warn(summary.has_data, "", &summary.period, &summary.freshness);
     let mut reports = Vec::new();
     for request in usage::requests(&selection, &summary, &catalog) {
         reports.push(client.get_report(request).await.map(tonic::Response::into_inner));
@@ -197,9 +199,9 @@ pub async fn forgotten_jobs(live: &LiveArgs, id: &str) -> Result<Vec<Job>> {
     Ok(jobs)
 }
 
-fn warn(has_data: bool, period: &Option<Period>, freshness: &[Freshness]) {
+fn warn(has_data: bool, subject: &str, period: &Option<Period>, freshness: &[Freshness]) {
     if !has_data {
-        eprintln!("spulse: there is no data for {} that matches", label(period));
+        eprintln!("spulse: there is no {subject}data for {} that matches", label(period));
     }
     // A history that was only imported needs no controller.
     if !freshness.is_empty() {

@@ -1,4 +1,4 @@
-use spulse_history::{Add, Batch, Error};
+use spulse_history::{self as history, Add, Batch, Error};
 use spulse_proto::v1::{imports_server::Imports, *};
 use tonic::{Request, Response};
 
@@ -21,7 +21,7 @@ impl Imports for Service {
                 label: import.label,
             });
             let live_clusters = query.view().keys().map(|name| name.as_str().into()).collect();
-            let stored_clusters = spulse_history::stored_clusters(&query.store.history())?.into_iter().collect();
+            let stored_clusters = history::stored_clusters(&query.store.history())?.into_iter().collect();
             Ok(ListImportsResponse { imports: imports.collect(), live_clusters, stored_clusters })
         })
         .await
@@ -35,18 +35,40 @@ impl Imports for Service {
     }
 
     async fn add_batch(&self, request: Request<AddBatchRequest>) -> Reply<AddBatchResponse> {
-        self.administer(request, |query, AddBatchRequest { number, dry_run, batch: bytes }| {
-            let batch = Batch::decode(&bytes)?;
+        self.administer(request, |query, AddBatchRequest { number, dry_run, batch: bytes, cluster_is_chosen }| {
+            let mut batch = Batch::decode(&bytes)?;
             drop(bytes);
-            let outcome = query.store.history().add(batch, Add { import: number, dry_run })?;
-            Ok(AddBatchResponse { added: outcome.added, updated: outcome.updated })
+            let (history, add) = (query.store.history(), Add { import: number, dry_run });
+            let renamed = history.match_clusters(&mut batch, add, cluster_is_chosen)?;
+            let outcome = history.add(batch, add)?;
+            let renamed = renamed.into_iter().map(|renaming| (renaming.from, renaming.to)).collect();
+            Ok(AddBatchResponse { added: outcome.added, updated: outcome.updated, renamed })
         })
         .await
     }
 
     async fn undo_import(&self, request: Request<UndoImportRequest>) -> Reply<UndoImportResponse> {
         self.administer(request, |query, request| {
-            Ok(UndoImportResponse { removed: query.store.history().undo(request.number)? })
+            let history::Undone { removed, kept } = query.store.history().undo(request.number)?;
+            Ok(UndoImportResponse { removed, kept })
+        })
+        .await
+    }
+
+    async fn save_carry_over(&self, request: Request<SaveCarryOverRequest>) -> Reply<SaveCarryOverResponse> {
+        self.administer(request, |query, request| {
+            let CarryOver { cluster, time, state: bytes } = request.carry_over.unwrap_or_default();
+            query.store.history().save_carry_over(&history::CarryOver { cluster, time, bytes }, request.number)?;
+            Ok(SaveCarryOverResponse {})
+        })
+        .await
+    }
+
+    async fn get_carry_over(&self, request: Request<GetCarryOverRequest>) -> Reply<GetCarryOverResponse> {
+        self.administer(request, |query, GetCarryOverRequest { cluster, time }| {
+            let carried = history::CarryOver::before(&query.store.history(), &cluster, time)?;
+            let carry_over = carried.map(|carried| CarryOver { cluster, time: carried.time, state: carried.bytes });
+            Ok(GetCarryOverResponse { carry_over })
         })
         .await
     }

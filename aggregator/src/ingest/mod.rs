@@ -205,10 +205,10 @@ impl Writer {
     }
 
     fn tidy_history_if_due(&mut self) {
-        let (store, now) = (self.store.clone(), now_ms() / 1000);
-        if self.tidier.as_ref().is_none_or(JoinHandle::is_finished) && store.history().needs_tidying(now) {
+        let (store, now, view) = (self.store.clone(), now_ms() / 1000, self.view.borrow().clone());
+        if self.tidier.as_ref().is_none_or(JoinHandle::is_finished) && store.history().needs_tidying(now, &view) {
             let tidy = move || {
-                if let Err(error) = store.history().tidy(now) {
+                if let Err(error) = store.history().tidy(now, view) {
                     tracing::warn!("cannot seal recent jobs, so reports will be slower: {error}");
                 }
             };

@@ -7,10 +7,12 @@ use std::sync::{
 
 use rocksdb::{ColumnFamily, ReadOptions, Snapshot};
 use spulse_history::{
-    self as history, Add, Attempt, Batch, Changes, Error, Import, Outcome, Read, Result, SEAL_FROM, Value, Visit,
+    self as history, Add, Attempt, Batch, CarryOver, Changes, Ending, Error, Import, Outcome, Read, Renaming, Result,
+    SEAL_FROM, Undone, Value, Visit,
 };
 
 use super::{Store, Table, Transaction};
+use crate::view::View;
 
 const DAY: i64 = 86_400;
 
@@ -18,13 +20,22 @@ const DAY: i64 = 86_400;
 pub(super) struct Upkeep {
     writer: Mutex<()>,
     unsealed: AtomicUsize,
+    sealed_at: AtomicI64,
     expired_on_day: AtomicI64,
+    /// How many jobs the controllers had when they were last compared with those that have no cluster's name.
+    jobs_compared: AtomicUsize,
 }
 
 impl Default for Upkeep {
     fn default() -> Self {
         // The last run may have left recent attempts behind.
-        Upkeep { writer: Mutex::default(), unsealed: SEAL_FROM.into(), expired_on_day: 0.into() }
+        Upkeep {
+            writer: Mutex::default(),
+            unsealed: SEAL_FROM.into(),
+            sealed_at: 0.into(),
+            expired_on_day: 0.into(),
+            jobs_compared: 0.into(),
+        }
     }
 }
 
@@ -83,7 +94,15 @@ impl HistoryStore<'_> {
         })
     }
 
-    pub fn undo(&self, import: u32) -> Result<u64> {
+    pub fn match_clusters(&self, batch: &mut Batch, add: Add, is_chosen: bool) -> Result<Vec<Renaming>> {
+        self.write(|| history::match_clusters(self, batch, add, is_chosen))
+    }
+
+    pub fn save_carry_over(&self, carried: &CarryOver, import: u32) -> Result<()> {
+        self.write(|| carried.save(self, import))
+    }
+
+    pub fn undo(&self, import: u32) -> Result<Undone> {
         self.write(|| history::undo(self, import))
     }
 
@@ -91,21 +110,49 @@ impl HistoryStore<'_> {
         history::imports(self)
     }
 
-    pub fn needs_tidying(&self, now: i64) -> bool {
+    pub fn needs_tidying(&self, now: i64, view: &View) -> bool {
         let upkeep = &self.store.upkeep;
-        upkeep.unsealed.load(Relaxed) >= SEAL_FROM || upkeep.expired_on_day.load(Relaxed) != now / DAY
+        // Each sealing rewrites the last block, so a burst gets one a second.
+        upkeep.jobs_compared.load(Relaxed) < live_jobs(view)
+            || upkeep.unsealed.load(Relaxed) >= SEAL_FROM && upkeep.sealed_at.load(Relaxed) != now
+            || upkeep.expired_on_day.load(Relaxed) != now / DAY
     }
 
     /// Seals recent attempts and, once a day, forgets those that are past their retention.
-    pub fn tidy(&self, now: i64) -> Result<()> {
+    pub fn tidy(&self, now: i64, view: View) -> Result<()> {
         self.write(|| {
+            // What a controller shares with an earlier import, it has when it first reports.
+            if self.store.upkeep.jobs_compared.fetch_max(live_jobs(&view), Relaxed) < live_jobs(&view) {
+                self.name_after_live(&view, now)?;
+            }
+            let is_due = self.needs_tidying(now, &view);
+            drop(view);
+            if !is_due {
+                return Ok(());
+            }
             self.store.upkeep.unsealed.store(0, Relaxed);
+            self.store.upkeep.sealed_at.store(now, Relaxed);
             let is_new_day = self.store.upkeep.expired_on_day.swap(now / DAY, Relaxed) != now / DAY;
             match self.store.config.keep_history_days.filter(|_| is_new_day) {
                 Some(days) => history::expire(self, now - i64::from(days.get()) * DAY).map(drop),
                 None => history::seal(self),
             }
         })
+    }
+
+    fn name_after_live(&self, view: &View, now: i64) -> Result<()> {
+        let Some(until) = history::unnamed_until(self)? else { return Ok(()) };
+        let mut live = Batch::default();
+        for (name, cluster) in view {
+            // The import may have had the wrong time zone.
+            for job in cluster.state.jobs.iter().filter(|job| job.row.submit_time <= until + 2 * DAY) {
+                job.attempts(name, (now, job.state(), Ending::Open), |_| None, |attempt| _ = live.push(&attempt));
+            }
+        }
+        if let Some(Renaming { from, to }) = history::name_after_live(self, &live)? {
+            tracing::info!("the jobs that were imported as cluster {from} are those of {to}, and now have its name");
+        }
+        Ok(())
     }
 
     pub(super) fn write<T>(&self, work: impl FnOnce() -> T) -> T {
@@ -118,6 +165,10 @@ impl HistoryStore<'_> {
         self.snapshot.iter().for_each(|snapshot| options.set_snapshot(snapshot));
         options
     }
+}
+
+fn live_jobs(view: &View) -> usize {
+    view.values().map(|cluster| cluster.state.jobs.len()).sum()
 }
 
 fn failed(error: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Error {

@@ -1,6 +1,6 @@
 //! Names as small numbers.
 
-use std::hash::BuildHasher;
+use std::{hash::BuildHasher, hint::black_box};
 
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
@@ -26,8 +26,13 @@ impl Names {
     #[inline]
     pub fn get(&self, code: u32) -> &str {
         match code as usize {
-            // A literal "" points nowhere, which makes glibc's memcmp tens of times slower on it.
-            0 => &" "[..0],
+            0 => {
+                // glibc's memcmp takes a hundred times longer on an empty string in a page that is not mapped in.
+                // A literal "" points nowhere, and any other literal's page is mapped only once it has been read.
+                let text = black_box(" ");
+                black_box(text.as_bytes()[0]);
+                &text[..0]
+            }
             1 => &self.text[..self.ends[0] as usize],
             code => &self.text[self.ends[code - 2] as usize..self.ends[code - 1] as usize],
         }

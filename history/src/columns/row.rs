@@ -3,7 +3,7 @@
 use std::ops::{Index, IndexMut};
 
 use super::Dictionary;
-use crate::{Attempt, Ending, Invalid, Source, Used, Waited};
+use crate::{Attempt, Ending, Invalid, Source, Used, Waited, model::longest_open_run};
 
 /// Unless noted, an optional value is stored plus one, with 0 for absent. A `…High` column follows its low half.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -80,6 +80,8 @@ pub mod flag {
     pub const NO_STATE: u32 = 1 << 11;
     /// Made from several sources' records, which are kept for an undo.
     pub const BLEND: u32 = 1 << 10;
+    /// Its source does not say whether it is an array's task. Being the highest, it shows in a block's range of flags.
+    pub const OWN_ID_ONLY: u32 = 1 << 12;
 }
 
 /// The start of 2106, a little before 32 bits of seconds run out.
@@ -188,6 +190,7 @@ impl Row {
             (flag::BACKFILL_KNOWN, a.backfilled.is_some()),
             (flag::WAITED_KNOWN, a.waited.is_some()),
             (flag::RAW_ID, a.raw_id.is_some()),
+            (flag::OWN_ID_ONLY, a.raw_id.is_some() && a.array_index.is_none()),
             (flag::CONTINUES, a.continues),
             (flag::FOLLOWED, a.followed || matches!(a.state, "REQUEUED" | "RESIZING")),
             (flag::OPEN, a.ending == Ending::Open),
@@ -210,7 +213,7 @@ impl Row {
             job_id: self.wide(Col::Id),
             array_index: optional(Col::ArrayIndex),
             het_offset: optional(Col::HetOffset),
-            raw_id: self.has(flag::RAW_ID).then(|| self[Col::Id].wrapping_add(self[Col::RawId])),
+            raw_id: self.raw_id(),
             submit_time: (!self.has(flag::NO_SUBMIT)).then_some(submit),
             eligible_time: optional(Col::Eligible).map(|delay| submit + i64::from(delay)),
             start_time,
@@ -259,12 +262,33 @@ impl Row {
             name: name(Col::Name),
             comment: name(Col::Comment),
             node_list: name(Col::NodeList),
-            source: match self[Col::Source] {
-                0 => Source::Controller,
-                1 => Source::Node,
-                code => Source::Import(code - 2),
-            },
+            source: self.source(),
         }
+    }
+
+    fn source(&self) -> Source {
+        match self[Col::Source] {
+            0 => Source::Controller,
+            1 => Source::Node,
+            code => Source::Import(code - 2),
+        }
+    }
+
+    pub fn import(&self) -> Option<u32> {
+        self.source().import()
+    }
+
+    pub fn raw_id(&self) -> Option<u32> {
+        self.has(flag::RAW_ID).then(|| self[Col::Id].wrapping_add(self[Col::RawId]))
+    }
+
+    /// Takes the id and array index of that submission, and keeps its own id.
+    pub fn set_job(&mut self, submission: u128) {
+        let raw_id = self.raw_id();
+        self.set_wide(Col::Id, (submission >> 32) as u64);
+        self[Col::ArrayIndex] = submission as u32;
+        self[Col::RawId] = raw_id.map_or(0, |raw| raw.wrapping_sub(self[Col::Id]));
+        self[Col::Flags] &= !flag::OWN_ID_ONLY;
     }
 
     pub fn has(&self, flag: u32) -> bool {
@@ -278,10 +302,9 @@ impl Row {
             .sum()
     }
 
-    /// Accounting databases hold runaway jobs, which look as if they had run from their start until today.
     pub fn cap_runaway(&mut self) {
-        if self.has(flag::OPEN | flag::LOST) && self[Col::Limit] > 1 {
-            self[Col::Run] = self[Col::Run].min(self[Col::Limit] - 1);
+        if self.has(flag::OPEN) {
+            self[Col::Run] = self[Col::Run].min(longest_open_run(self[Col::Limit].checked_sub(1)));
         }
     }
 

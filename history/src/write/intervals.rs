@@ -1,26 +1,24 @@
 //! Imported capacity and outages. Imports may overlap, but no moment may count twice.
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
-use super::resolve::Resolution;
-use crate::{Condition, Interval, Read, Result, store::Space};
+use super::{Outcome, Undone, holdings::Holdings};
+use crate::{
+    Changes, Condition, Interval, Read, Result,
+    store::{Space, encode, load},
+};
 
 /// Of several with one identity, a real end stands over an assumed one, and then the later end.
 fn rank(interval: &Interval) -> (bool, i64) {
     (!interval.open, interval.end_time)
 }
 
-/// The best of each identity, with the number of its import.
-fn stored(store: &dyn Read) -> Result<Vec<(Interval, u32)>> {
-    let mut all = Vec::new();
-    Space::Outages.scan(store, &mut |key, value| {
-        let import = key[1..].first_chunk().map_or(0, |number| u64::from_be_bytes(*number) as u32);
-        all.extend(postcard::from_bytes::<Vec<Interval>>(value)?.into_iter().map(|interval| (interval, import)));
-        Ok(())
-    })?;
-    all.sort_by(|(a, _), (b, _)| a.identity().cmp(&b.identity()).then(rank(b).cmp(&rank(a))));
-    all.dedup_by(|(a, _), (b, _)| a.identity() == b.identity());
-    Ok(all)
+fn read(store: &dyn Read) -> Result<Holdings<Interval>> {
+    Ok(load(store, &Space::Outages.key(&[]))?.unwrap_or_default())
+}
+
+fn write(holdings: &Holdings<Interval>) -> Changes {
+    vec![(Space::Outages.key(&[]), Some(encode(holdings)))]
 }
 
 /// A cluster has one size at a time, and a node one outage.
@@ -30,7 +28,9 @@ fn subject(interval: &Interval) -> (&str, &str, bool) {
 
 /// All imported intervals, cut so that none overlaps another of its subject.
 pub fn imported_intervals(store: &dyn Read) -> Result<Vec<Interval>> {
-    let mut intervals: Vec<_> = stored(store)?.into_iter().map(|(interval, _)| interval).collect();
+    let mut intervals: Vec<_> = read(store)?.0.into_values().flatten().collect();
+    intervals.sort_by(|a, b| a.identity().cmp(&b.identity()).then(rank(b).cmp(&rank(a))));
+    intervals.dedup_by(|a, b| a.identity() == b.identity());
     intervals.sort_by(|a, b| (subject(a), a.start_time, a.open).cmp(&(subject(b), b.start_time, b.open)));
     for run in intervals.chunk_by_mut(|a, b| subject(a) == subject(b)) {
         let mut reached = i64::MIN;
@@ -50,27 +50,69 @@ pub fn imported_intervals(store: &dyn Read) -> Result<Vec<Interval>> {
     Ok(intervals)
 }
 
-/// Those that say something new.
-pub fn new(store: &dyn Read, intervals: Vec<Interval>, resolution: &mut Resolution) -> Result<Vec<Interval>> {
+/// Counts an import's intervals, and returns the changes that store them.
+pub fn add(store: &dyn Read, intervals: &[Interval], import: u32, outcome: &mut Outcome) -> Result<Changes> {
     if intervals.is_empty() {
-        return Ok(intervals);
+        return Ok(Changes::new());
     }
-    let stored = stored(store)?;
-    let mut best: HashMap<_, _> =
-        stored.iter().map(|(old, import)| (old.identity(), (rank(old), Some(*import)))).collect();
-    let mut new = Vec::new();
-    for interval in &intervals {
+    let mut holdings = read(store)?;
+    let mut best = HashMap::default();
+    for old in holdings.0.values().flatten() {
+        best.entry(old.identity()).and_modify(|best| *best = rank(old).max(*best)).or_insert(rank(old));
+    }
+    for interval in intervals {
         match best.get(&interval.identity()) {
-            Some(&(old, import)) if old >= rank(interval) => {
-                resolution.outcome.known += 1;
-                resolution.builds_on.extend(import);
+            Some(&old) if old >= rank(interval) => {
+                outcome.known += 1;
                 continue;
             }
-            Some(_) => resolution.outcome.updated += 1,
-            None => resolution.outcome.added += 1,
+            Some(_) => outcome.updated += 1,
+            None => outcome.added += 1,
         }
-        best.insert(interval.identity(), (rank(interval), None));
-        new.push(interval.clone());
+        best.insert(interval.identity(), rank(interval));
     }
-    Ok(new)
+    let mut new: HashMap<_, _> = intervals.iter().map(|interval| (encode(interval), interval)).collect();
+    holdings.share(import, |_, old| new.remove(&encode(old)).is_some());
+    holdings.insert(vec![import], intervals.iter().filter_map(|each| new.remove(&encode(each)).cloned()).collect());
+    Ok(write(&holdings))
+}
+
+pub fn undo(store: &dyn Read, import: u32, undone: &mut Undone) -> Result<Changes> {
+    let mut left = Holdings::default();
+    for (mut imports, intervals) in read(store)?.0 {
+        match &*imports {
+            [only] if *only == import => undone.removed += intervals.len() as u64,
+            [first, ..] if *first == import => undone.kept += intervals.len() as u64,
+            _ => {}
+        }
+        imports.retain(|other| *other != import);
+        if !imports.is_empty() {
+            left.insert(imports, intervals);
+        }
+    }
+    Ok(write(&left))
+}
+
+pub fn rename(store: &dyn Read, from: &str, to: &str) -> Result<Changes> {
+    let mut holdings = read(store)?;
+    holdings.0.values_mut().flatten().filter(|each| each.cluster == from).for_each(|each| each.cluster = to.into());
+    Ok(write(&holdings))
+}
+
+/// The clusters under which other imports have most of one cluster's new intervals, or little else, and how many.
+pub fn twins(store: &dyn Read, new: &[Interval], import: u32, cluster: &str) -> Result<HashMap<String, u64>> {
+    fn look(each: &Interval) -> (&str, Condition, i64, u64) {
+        (&each.node, each.condition, each.start_time, each.cpus.to_bits())
+    }
+    let new: HashSet<_> = new.iter().filter(|each| each.cluster == cluster).map(look).collect();
+    let holdings = if new.is_empty() { Holdings::default() } else { read(store)? };
+    let mut stored = HashMap::<_, HashSet<_>>::default();
+    for old in holdings.0.iter().filter(|(imports, _)| **imports != [import]).flat_map(|(_, all)| all) {
+        stored.entry(&old.cluster).or_default().insert(look(old));
+    }
+    let twins = stored.into_iter().filter_map(|(cluster, old)| {
+        let twins = new.intersection(&old).count();
+        (twins * 2 > new.len().min(old.len())).then(|| (cluster.clone(), twins as u64))
+    });
+    Ok(twins.collect())
 }

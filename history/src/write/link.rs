@@ -1,73 +1,97 @@
 //! Ties together the attempts of a requeued Slurm job that came in different imports.
 
-use std::collections::BTreeSet;
+use foldhash::{HashMap, HashSet};
 
-use foldhash::HashMap;
-
-use super::shelf::{Entry, Shelf, submitted_in};
+use super::{
+    resolve::{Originals, merge},
+    rework::next,
+    save,
+    shelf::{Entry, Shelf, job_of, sort, submitted_in},
+};
 use crate::{
-    Attempt, Batch, Ending, Result, Source,
-    columns::{Col, Row, source_code},
+    Attempt, Batch, Ending, Result, Source, Store,
+    columns::{Block, Col, Row, flag, source_code},
     model::LONGEST_PAUSE_SECONDS,
+    store::Space,
 };
 
 /// Adds to `marks` the records that link those sorted rows of one cluster with the attempts of other imports.
 ///
-/// The marks belong to the import that is being added, so that its undo takes them away. It then builds on the others.
-pub fn mark(
-    shelf: &Shelf,
-    batch: &Batch,
-    entries: &[Entry],
-    source: Source,
-    marks: &mut Batch,
-    builds_on: &mut BTreeSet<u32>,
-) -> Result<()> {
+/// A mark on one attempt belongs to the import of the other, and so goes when that is undone.
+pub fn mark(shelf: &Shelf, batch: &Batch, entries: &[Entry], marks: &mut Batch) -> Result<()> {
     let row = |entry: &Entry| &batch.rows[entry.index as usize];
     let Some(first) = entries.first().map(row) else {
         return Ok(());
     };
-    let (cluster, own) = (batch.name(Col::Cluster, first[Col::Cluster]), source_code(source));
-    let is_other_import = |code| code != own && code >= source_code(Source::Import(0));
-    let job = |row: &Row| row.submission() << 32;
-    let mut last_end = None;
+    let (cluster, own) = (batch.name(Col::Cluster, first[Col::Cluster]), first[Col::Source]);
+    let (is_uniform, last_end) = entries
+        .iter()
+        .map(row)
+        .fold((true, 0), |(is_uniform, end), row| (is_uniform && row[Col::Source] == own, row.end_time().max(end)));
     for (index, block) in shelf.blocks.iter().enumerate().filter(|(_, block)| block.cluster == cluster) {
-        let (least, most) = block.range(Col::Source);
-        if !(least..=most).any(is_other_import) {
-            continue;
-        }
-        let last_end = *last_end.get_or_insert_with(|| entries.iter().map(|e| row(e).end_time()).fold(0, i64::max));
-        if block.first_time() > last_end + LONGEST_PAUSE_SECONDS {
+        let is_own = is_uniform && block.range(Col::Source) == (own, own);
+        if is_own || !has_imports(block) || block.first_time() > last_end + LONGEST_PAUSE_SECONDS {
             continue;
         }
         let mut new = HashMap::<_, Vec<u32>>::default();
         let until = (block.last_time + LONGEST_PAUSE_SECONDS).try_into().unwrap_or(u32::MAX);
         for entry in submitted_in(entries, (0, until)) {
-            if (block.ids.0..=block.ids.1).contains(&row(entry).wide(Col::Id)) {
-                new.entry(job(row(entry))).or_default().push(entry.index);
+            if (block.ids.0..=block.ids.1).contains(&row(entry).wide(Col::Id)) && row(entry).import().is_some() {
+                new.entry(job_of(entry.submission)).or_default().push(entry.index);
             }
         }
         if new.is_empty() {
             continue;
         }
-        let mut stored = Batch::default();
-        shelf.reader(index).copy_rows(&block.live_rows().collect::<Vec<_>>(), &mut stored)?;
-        for (at, old) in (0..).zip(&stored.rows).filter(|(_, old)| is_other_import(old[Col::Source])) {
-            for &new in new.get(&job(old)).into_iter().flatten() {
+        let stored = shelf.jobs(index, |job| new.contains_key(&job))?;
+        for (at, old) in (0..).zip(&stored.rows).filter(|(_, old)| old.import().is_some()) {
+            for &new in &new[&job_of(old.submission())] {
                 let mut pair = [stored.attempt(at), batch.attempt(new)];
                 pair.sort_by_key(|attempt| attempt.key().submit_time);
                 let [earlier, later] = pair;
-                if follows(&later, &earlier) {
-                    let followed = (!earlier.followed).then(|| Attempt { followed: true, ..stub(&earlier, source) });
-                    let continues = (!later.continues).then(|| Attempt { continues: true, ..stub(&later, source) });
-                    for mark in followed.iter().chain(&continues) {
+                if earlier.source != later.source && follows(&later, &earlier) {
+                    let followed = Attempt { followed: true, ..stub(&earlier, later.source) };
+                    let continues = Attempt { continues: true, ..stub(&later, earlier.source) };
+                    for (mark, _) in
+                        [(followed, earlier.followed), (continues, later.continues)].iter().filter(|m| !m.1)
+                    {
                         marks.push(mark).expect("its times came from a row");
-                        builds_on.extend(stored.attempt(at).source.import());
                     }
                 }
             }
         }
     }
     Ok(())
+}
+
+/// Makes the marks that are missing, as they are when an undo has handed attempts to other imports.
+pub fn mark_all(store: &impl Store) -> Result<()> {
+    let (mut shelf, mut done, mut marks) = (Shelf::open(store, Space::Blocks)?, Vec::new(), Batch::default());
+    while let Some((_, _, mut batch)) = next(&shelf, &mut done, &has_imports, &|row| !row.has(flag::SUCCEEDED))? {
+        let Batch { rows, dictionaries, .. } = &mut batch;
+        rows.retain(|row| row.attempt(dictionaries).was_interrupted());
+        mark(&shelf, &batch, &sort(&batch, 0..batch.rows.len() as u32).concat(), &mut marks)?;
+    }
+    let resolution = merge(&mut shelf, &mut marks, Originals::OfSeveralSources)?;
+    store.commit(save(store, [shelf, Shelf::open(store, Space::Originals)?], marks, resolution)?)
+}
+
+pub fn is_mark(row: &Row) -> bool {
+    let is_bare = row.has(flag::OPEN) && row.has(flag::NO_STATE) && row[Col::Cpus] == 0;
+    is_bare && row.has(flag::CONTINUES | flag::FOLLOWED)
+}
+
+/// Drops the marks on attempts that have no other record.
+pub fn drop_stray_marks(rows: &mut Vec<Row>) {
+    if rows.iter().any(is_mark) {
+        let attempt = |row: &Row| (row.submission(), row[Col::Wait]);
+        let real: HashSet<_> = rows.iter().filter(|row| !is_mark(row)).map(attempt).collect();
+        rows.retain(|row| real.contains(&attempt(row)));
+    }
+}
+
+fn has_imports(block: &Block) -> bool {
+    block.range(Col::Source).1 >= source_code(Source::Import(0))
 }
 
 fn follows(later: &Attempt, earlier: &Attempt) -> bool {
@@ -80,12 +104,13 @@ fn follows(later: &Attempt, earlier: &Attempt) -> bool {
 
 /// The least that names an attempt. Merging keeps everything else from the full record.
 fn stub<'a>(attempt: &Attempt<'a>, source: Source) -> Attempt<'a> {
-    let Attempt { cluster, job_id, array_index, start_time, .. } = *attempt;
+    let Attempt { cluster, job_id, array_index, raw_id, start_time, .. } = *attempt;
     let submit_time = Some(attempt.key().submit_time);
     Attempt {
         cluster,
         job_id,
         array_index,
+        raw_id,
         submit_time,
         start_time,
         ending: Ending::Open,

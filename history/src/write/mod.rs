@@ -1,20 +1,30 @@
 //! Adding to the history. Every commit leaves it whole, so a writer may be killed at any time.
 
+mod carry;
+mod clusters;
+mod holdings;
 mod intervals;
 mod link;
 mod remove;
+mod repeats;
 mod resolve;
+mod rework;
 mod shelf;
 mod shift;
+mod tasks;
 mod usage;
 
 use std::{collections::BTreeSet, hash::BuildHasher};
 
+pub use carry::CarryOver;
+pub use clusters::{Renaming, match_clusters, name_after_live, unnamed, unnamed_until};
 use foldhash::quality::FixedState;
 pub(crate) use intervals::imported_intervals;
 pub(crate) use remove::expired_before;
-pub use remove::{expire, undo};
+pub use remove::{Undone, expire, undo};
+use repeats::Repeats;
 pub(crate) use resolve::resolve;
+use resolve::{Originals, merge};
 use serde::{Deserialize, Serialize};
 pub(crate) use shelf::{Edit, Shelf};
 pub use usage::{attempts_numbered, remove_from_nodes};
@@ -54,8 +64,8 @@ pub struct Import {
     pub time: i64,
     pub outcome: Outcome,
     pub undone: bool,
-    /// The imports that already had some of its records, of which it therefore keeps no copy.
-    pub builds_on: BTreeSet<u32>,
+    /// The clusters that got their names from it.
+    renamed: Vec<Renaming>,
 }
 
 impl Import {
@@ -78,6 +88,13 @@ pub struct Add {
     pub dry_run: bool,
 }
 
+impl Add {
+    fn source(self) -> Source {
+        // A record that two imports have is the earlier one's, so a dry run must rank as the latest.
+        Source::Import(if self.dry_run { u32::MAX - 2 } else { self.import })
+    }
+}
+
 /// All imports, oldest first.
 pub fn imports(store: &dyn Read) -> Result<Vec<Import>> {
     Space::Imports.values(store)
@@ -97,19 +114,24 @@ pub fn begin_import(store: &impl Store, label: &str, time: i64) -> Result<u32> {
 }
 
 /// Merges an import's batch into the history, in one commit.
-pub fn add(store: &impl Store, mut batch: Batch, Add { import, dry_run }: Add) -> Result<Outcome> {
+pub fn add(store: &impl Store, mut batch: Batch, add: Add) -> Result<Outcome> {
     seal(store)?;
-    // Of two equal records the earlier import's stays, so a dry run must rank as the latest.
-    let source = Source::Import(if dry_run { u32::MAX - 2 } else { import });
+    let (Add { import, dry_run }, source) = (add, add.source());
     batch.set_source(source);
-    let given = batch.rows.len();
-    let mut shelf = Shelf::open(store, Space::Blocks)?;
-    let mut resolution = resolve(&mut shelf, &mut batch)?;
-    for entries in &resolution.clusters {
-        shift::check(&shelf, &batch, entries)?;
+    if dry_run {
+        tasks::align(&Shelf::open(store, Space::Blocks)?, &mut batch)?;
+    } else {
+        tasks::name(store, &mut batch)?;
     }
-    let intervals = intervals::new(store, std::mem::take(&mut batch.intervals), &mut resolution)?;
-    let outcome = resolution.outcome;
+    let mut shelf = Shelf::open(store, Space::Blocks)?;
+    let repeats = Repeats::take(store, &shelf, &mut batch, source)?;
+    let given = batch.rows.len();
+    let mut resolution = merge(&mut shelf, &mut batch, Originals::OfSeveralSources)?;
+    for (code, entries) in (0..).zip(&resolution.clusters).filter(|(_, entries)| !entries.is_empty()) {
+        shift::check(&shelf, batch.name(Col::Cluster, code), &batch, entries, source)?;
+    }
+    let mut outcome = Outcome { known: resolution.outcome.known + repeats.count, ..resolution.outcome };
+    let mut changes = intervals::add(store, &batch.intervals, import, &mut outcome)?;
     if dry_run {
         return Ok(outcome);
     }
@@ -117,27 +139,23 @@ pub fn add(store: &impl Store, mut batch: Batch, Add { import, dry_run }: Add) -
     if record.undone {
         return Err(Error::Invalid(format!("import {import} has been undone")));
     }
-    record.builds_on.append(&mut resolution.builds_on);
     let mut marks = Batch::default();
     for entries in &resolution.clusters {
-        link::mark(&shelf, &batch, entries, source, &mut marks, &mut record.builds_on)?;
+        link::mark(&shelf, &batch, entries, &mut marks)?;
     }
     if !marks.is_empty() {
         batch.rows.truncate(given);
         batch.append(marks);
         shelf = Shelf::open(store, Space::Blocks)?;
-        resolution = resolve(&mut shelf, &mut batch)?;
+        resolution = merge(&mut shelf, &mut batch, Originals::OfSeveralSources)?;
     }
     // Forgotten jobs that come back bring their time's capacity back too.
     let expired = expired_before(store)?;
     let rows = batch.rows.iter().take_while(|_| expired > 0);
     let restored = rows.filter(|row| row.end_time() < expired).map(|row| i64::from(row[Col::Submit])).min();
-    let mut changes = save(store, [shelf, Shelf::open(store, Space::Originals)?], batch, resolution)?;
+    changes.extend(save(store, [shelf, Shelf::open(store, Space::Originals)?], batch, resolution)?);
     changes.extend(restored.map(|time| (Space::Expired.key(&[]), Some(encode(&time)))));
-    if !intervals.is_empty() {
-        let so_far = record.outcome.added + record.outcome.updated;
-        changes.push((Space::Outages.key(&[import.into(), so_far]), Some(encode(&intervals))));
-    }
+    repeats.save(store, import, &mut changes)?;
     record.outcome += outcome;
     changes.push(record.change());
     store.commit(changes)?;
@@ -169,13 +187,16 @@ pub fn is_from_controller(store: &dyn Read, attempt: &Attempt) -> Result<bool> {
 
 /// Moves recent attempts into blocks.
 pub fn seal(store: &impl Store) -> Result<()> {
+    clusters::resume(store)?;
     let (mut batch, mut deletions) = (Batch::default(), Changes::new());
     read_recent(store, &mut batch, |key| deletions.push((key.to_vec(), None)))?;
     if deletions.is_empty() {
         return Ok(());
     }
+    name_after_live(store, &batch)?;
+    tasks::name(store, &mut batch)?;
     let mut shelf = Shelf::open(store, Space::Blocks)?;
-    let resolution = resolve(&mut shelf, &mut batch)?;
+    let resolution = merge(&mut shelf, &mut batch, Originals::OfSeveralSources)?;
     deletions.extend(save(store, [shelf, Shelf::open(store, Space::Originals)?], batch, resolution)?);
     store.commit(deletions)
 }

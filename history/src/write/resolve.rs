@@ -1,10 +1,9 @@
 //! Works out what new records change, given those that are stored.
 
-use std::collections::BTreeSet;
-
 use super::{
     Outcome,
     shelf::{Entry, Shelf, sort},
+    tasks,
 };
 use crate::{
     Attempt, Batch, Ending, Result, Source,
@@ -17,15 +16,28 @@ pub struct Resolution {
     /// The records that went into new blends.
     pub originals: Batch,
     pub outcome: Outcome,
-    /// The imports whose records made new ones needless.
-    pub builds_on: BTreeSet<u32>,
+}
+
+/// When the records of a submission are kept beside the attempts that they make.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Originals {
+    /// When one is an import's and another is not that import's.
+    OfSeveralSources,
+    /// When one is an import's: they were stored apart, and other imports may have some of them too.
+    OfEveryImport,
+}
+
+/// [`merge`], for whoever will not store the result.
+pub fn resolve(shelf: &mut Shelf, batch: &mut Batch) -> Result<Resolution> {
+    tasks::align(shelf, batch)?;
+    merge(shelf, batch, Originals::OfSeveralSources)
 }
 
 /// Removes from the shelf what the batch replaces, and adds the merged records to the batch.
-pub fn resolve(shelf: &mut Shelf, batch: &mut Batch) -> Result<Resolution> {
+pub fn merge(shelf: &mut Shelf, batch: &mut Batch, keep: Originals) -> Result<Resolution> {
     let mut clusters = sort(batch, 0..batch.rows.len() as u32);
     let (mut originals, mut outcome) = (Batch::default(), Outcome::default());
-    let (mut merged, mut builds_on) = (Batch::default(), BTreeSet::new());
+    let mut merged = Batch::default();
     for (code, entries) in clusters.iter_mut().enumerate().filter(|(_, entries)| !entries.is_empty()) {
         let mut stored = Batch::default();
         let found = shelf.find(batch.name(Col::Cluster, code as u32), entries, &mut stored)?;
@@ -48,8 +60,8 @@ pub fn resolve(shelf: &mut Shelf, batch: &mut Batch) -> Result<Resolution> {
             after.extend(before.iter().copied().chain(records()));
             let was_blend = old.iter().any(|old| stored.rows[old.entry.index as usize].has(flag::BLEND));
             let is_import = |attempt: &Attempt| matches!(attempt.source, Source::Import(_));
-            let mixed = after.iter().any(is_import) && after.iter().any(|attempt| attempt.source != after[0].source);
-            let is_blend = was_blend || mixed;
+            let mixed = keep == Originals::OfEveryImport || after.iter().any(|each| each.source != after[0].source);
+            let is_blend = was_blend || mixed && after.iter().any(is_import);
             settle(&mut after);
 
             let added = after.len().saturating_sub(before.len());
@@ -57,14 +69,15 @@ pub fn resolve(shelf: &mut Shelf, batch: &mut Batch) -> Result<Resolution> {
             outcome.added += added as u64;
             outcome.updated += (changed - added) as u64;
             outcome.known += new.len().saturating_sub(changed) as u64;
-            // A live record that loses to an import must outlast an undo of that import.
-            if after == before && (!is_blend || records().all(|record| is_import(&record))) {
-                builds_on.extend(before.iter().filter_map(|attempt| attempt.source.import()));
-                continue;
-            }
-            if is_blend {
+            // What the controller has said is never taken back, so a record that adds nothing to it is of no more use.
+            let is_final = !was_blend && before.iter().all(|attempt| attempt.source == Source::Controller);
+            let is_same = changed == 0 && after.len() == before.len();
+            if is_blend && !(is_same && is_final) {
                 let unblended = before.iter().copied().filter(|_| !was_blend);
                 unblended.chain(records()).for_each(|attempt| push_valid(&mut originals, &attempt));
+            }
+            if is_same && (is_final || is_blend == was_blend) {
+                continue;
             }
             for attempt in &after {
                 kept.push(Entry { submission, index: (batch.rows.len() + merged.rows.len()) as u32 });
@@ -77,19 +90,19 @@ pub fn resolve(shelf: &mut Shelf, batch: &mut Batch) -> Result<Resolution> {
         *entries = kept;
     }
     batch.append(merged);
-    Ok(Resolution { clusters, originals, outcome, builds_on })
+    Ok(Resolution { clusters, originals, outcome })
 }
 
 fn push_valid(batch: &mut Batch, attempt: &Attempt) {
     batch.push(attempt).expect("its times came from a row");
 }
 
-fn order(attempt: &Attempt) -> i64 {
+pub fn order(attempt: &Attempt) -> i64 {
     attempt.start_time.unwrap_or(i64::MAX)
 }
 
 /// Turns all records of one submission into its attempts, first to last.
-fn settle(records: &mut Vec<Attempt>) {
+pub fn settle(records: &mut Vec<Attempt>) {
     records.sort_by_key(order);
     records.dedup_by(|later, earlier| {
         let same = later.start_time == earlier.start_time;

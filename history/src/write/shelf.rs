@@ -16,6 +16,14 @@ pub struct Entry {
     pub index: u32,
 }
 
+/// The bits of a submission that are its time.
+pub const SUBMIT_TIME: u128 = !0 << 96;
+
+/// A submission without its time.
+pub fn job_of(submission: u128) -> u128 {
+    submission & !SUBMIT_TIME
+}
+
 /// Those rows of a batch, sorted, by cluster code.
 pub fn sort(batch: &Batch, indexes: impl Iterator<Item = u32>) -> Vec<Vec<Entry>> {
     let mut clusters = vec![Vec::new(); batch.dictionaries[Col::Cluster as usize].len()];
@@ -83,12 +91,16 @@ impl<'a> Shelf<'a> {
 
     /// Copies the rows that share a submission with those entries, and lists them in order.
     pub fn find(&self, cluster: &str, entries: &[Entry], into: &mut Batch) -> Result<Vec<Found>> {
+        self.find_by(!0, cluster, entries, into)
+    }
+
+    /// The same for rows that share only those leading bits of one.
+    pub fn find_by(&self, bits: u128, cluster: &str, entries: &[Entry], into: &mut Batch) -> Result<Vec<Found>> {
         let mut found = Vec::new();
-        let mut keys = [[0; CHUNK]; 4];
         for (index, block) in self.blocks.iter().enumerate().filter(|(_, block)| block.cluster == cluster) {
             let candidates = submitted_in(entries, block.range(Col::Submit));
             let ids = block.ids.0..=block.ids.1;
-            if !candidates.iter().any(|entry| ids.contains(&((entry.submission >> 32) as u64))) {
+            if !candidates.iter().any(|entry| bits == SUBMIT_TIME || ids.contains(&((entry.submission >> 32) as u64))) {
                 continue;
             }
             let mut reader = self.reader(index);
@@ -98,16 +110,13 @@ impl<'a> Shelf<'a> {
                 if candidates.peek().is_none() {
                     continue;
                 }
-                for (col, values) in Row::SUBMISSION.into_iter().zip(&mut keys) {
-                    reader.unpack(col as usize, chunk, std::slice::from_mut(values))?;
-                }
-                for row in chunk * CHUNK..block.rows.min((chunk + 1) * CHUNK) {
-                    let submission = Row::submission_of(std::array::from_fn(|key| keys[key][row % CHUNK]));
-                    while candidates.next_if(|entry| entry.submission < submission).is_some() {}
-                    if candidates.peek().is_some_and(|e| e.submission == submission) && !block.is_dead(row as u32) {
+                for (row, submission) in submissions(&mut reader, chunk)? {
+                    let key = submission & bits;
+                    while candidates.next_if(|entry| entry.submission & bits < key).is_some() {}
+                    if candidates.peek().is_some_and(|entry| entry.submission & bits == key) && !block.is_dead(row) {
                         let entry = Entry { submission, index: (into.rows.len() + rows.len()) as u32 };
-                        found.push(Found { entry, block: index, row: row as u32 });
-                        rows.push(row as u32);
+                        found.push(Found { entry, block: index, row });
+                        rows.push(row);
                     }
                 }
             }
@@ -115,6 +124,18 @@ impl<'a> Shelf<'a> {
         }
         found.sort_unstable();
         Ok(found)
+    }
+
+    /// Copies a block's rows whose [`job_of`] is wanted.
+    pub fn jobs(&self, block: usize, is_wanted: impl Fn(u128) -> bool) -> Result<Batch> {
+        let (mut reader, block, mut rows) = (self.reader(block), &self.blocks[block], Vec::new());
+        for chunk in 0..block.rows.div_ceil(CHUNK) {
+            let wanted = submissions(&mut reader, chunk)?.filter(|&(_, submission)| is_wanted(job_of(submission)));
+            rows.extend(wanted.map(|(row, _)| row).filter(|&row| !block.is_dead(row)));
+        }
+        let mut batch = Batch::default();
+        reader.copy_rows(&rows, &mut batch)?;
+        Ok(batch)
     }
 
     pub fn remove(&mut self, found: &[Found]) {
@@ -177,6 +198,16 @@ impl<'a> Shelf<'a> {
         let entries = into.rows.iter().enumerate().skip(before);
         Ok(entries.map(|(index, row)| Entry { submission: row.submission(), index: index as u32 }).collect())
     }
+}
+
+/// Each row of a chunk, dead or not.
+fn submissions(reader: &mut Reader, chunk: usize) -> Result<impl Iterator<Item = (u32, u128)> + use<>> {
+    let mut keys = [[0; CHUNK]; 4];
+    for (col, values) in Row::SUBMISSION.into_iter().zip(&mut keys) {
+        reader.unpack(col as usize, chunk, std::slice::from_mut(values))?;
+    }
+    let rows = chunk * CHUNK..reader.block.rows.min((chunk + 1) * CHUNK);
+    Ok(rows.map(move |row| (row as u32, Row::submission_of(std::array::from_fn(|key| keys[key][row % CHUNK])))))
 }
 
 pub fn submitted_in(entries: &[Entry], (first, last): (u32, u32)) -> &[Entry] {

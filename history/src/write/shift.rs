@@ -1,71 +1,98 @@
-//! Notices jobs that are already stored under another time zone's reading of their times.
+//! Notices jobs that are already stored under another time zone's reading of their times, or another cluster's name.
 
 use foldhash::HashMap;
 
-use super::shelf::{Entry, Shelf, submitted_in};
+use super::shelf::{Entry, Shelf, job_of, submitted_in};
 use crate::{
-    Batch, Error, Result,
-    columns::{Col, Row, flag},
+    Batch, Error, Result, Source,
+    columns::{Col, Row, flag, source_code},
 };
 
 /// The greatest difference between two time zones.
 const REACH: u32 = 26 * 3600;
 /// Every zone's offset is a multiple of this.
 const STEP: i64 = 900;
+/// How many new jobs are compared with each block. Clusters often share ids, and comparing all would slow every import.
+const SAMPLE: usize = 2048;
+const LINKED: u32 = flag::CONTINUES | flag::FOLLOWED;
 
 /// `entries` are the sorted rows of one cluster that an import is about to store.
-pub fn check(shelf: &Shelf, batch: &Batch, entries: &[Entry]) -> Result<()> {
-    let Some(first) = entries.first().map(|entry| &batch.rows[entry.index as usize]) else {
-        return Ok(());
-    };
-    let (cluster, source) = (batch.name(Col::Cluster, first[Col::Cluster]), first[Col::Source]);
-    let job = |submission: u128| submission << 32;
-    let mut shifts = HashMap::<i64, u64>::default();
-    let mut others = 0;
-    for (index, block) in shelf.blocks.iter().enumerate() {
-        if block.cluster != cluster || block.range(Col::Source) == (source, source) {
-            continue;
-        }
-        let (from, to) = block.range(Col::Submit);
-        let mut new = HashMap::default();
-        for entry in submitted_in(entries, (from.saturating_sub(REACH), to.saturating_add(REACH))) {
-            let row = &batch.rows[entry.index as usize];
-            if (block.ids.0..=block.ids.1).contains(&row.wide(Col::Id)) {
+pub fn check(shelf: &Shelf, cluster: &str, batch: &Batch, entries: &[Entry], source: Source) -> Result<()> {
+    let mut likeness = Likeness::of(shelf, cluster, batch, entries, source)?;
+    likeness.others += likeness.shifts.remove(&0).unwrap_or(0);
+    likeness.same_jobs().map_or(Ok(()), |(seconds, jobs)| Err(Error::Shifted { seconds, jobs }))
+}
+
+/// How new jobs compare with stored ones that have their ids.
+#[derive(Default)]
+pub struct Likeness {
+    /// How many are alike but for each shift of their times.
+    shifts: HashMap<i64, u64>,
+    others: u64,
+}
+
+impl Likeness {
+    /// Compares sorted rows with what other sources have stored under a cluster.
+    pub fn of(shelf: &Shelf, cluster: &str, batch: &Batch, entries: &[Entry], source: Source) -> Result<Self> {
+        let (mut likeness, source) = (Self::default(), source_code(source));
+        for (index, block) in shelf.blocks.iter().enumerate() {
+            if block.cluster != cluster || block.range(Col::Source) == (source, source) {
+                continue;
+            }
+            let (from, to) = block.range(Col::Submit);
+            let near = submitted_in(entries, (from.saturating_sub(REACH), to.saturating_add(REACH))).iter();
+            let near = near.filter(|entry| (block.ids.0..=block.ids.1).contains(&((entry.submission >> 32) as u64)));
+            // All the records of a job are in the sample or none is.
+            let share = u32::MAX / near.clone().count().div_ceil(SAMPLE).max(1) as u32;
+            let is_sampled = |job: u128| ((job ^ job >> 32) as u32).wrapping_mul(0x9e37_79b1) <= share;
+            let mut new = HashMap::default();
+            for entry in near.filter(|entry| is_sampled(job_of(entry.submission))) {
                 // An id that recurs is a requeued job or an scrontab entry, which does run again whole hours later.
-                new.entry(job(entry.submission)).and_modify(|row| *row = None).or_insert(Some(row));
+                let row = &batch.rows[entry.index as usize];
+                let own_id = row.raw_id().filter(|_| row[Col::ArrayIndex] > 0).map(|id| u128::from(id) << 32);
+                for job in own_id.into_iter().chain([job_of(entry.submission)]) {
+                    new.entry(job).and_modify(|row| *row = None).or_insert(Some(row));
+                }
+            }
+            if new.is_empty() {
+                continue;
+            }
+            let stored = shelf.jobs(index, |job| new.contains_key(&job))?;
+            let mut pairs = HashMap::<_, Option<(&Row, &Row)>>::default();
+            for old in stored.rows.iter().filter(|old| old[Col::Source] != source) {
+                let job = job_of(old.submission());
+                if let Some(Some(new)) = new.get(&job) {
+                    pairs.entry(job).and_modify(|pair| *pair = None).or_insert(Some((old, *new)));
+                }
+            }
+            for (old, new) in pairs.into_values().flatten().filter(|(old, new)| !old.has(LINKED) && !new.has(LINKED)) {
+                let users = [stored.name(Col::User, old[Col::User]), batch.name(Col::User, new[Col::User])];
+                // A log with no names has numbers for users.
+                let is_name = |user: &str| user.bytes().any(|byte| !byte.is_ascii_digit());
+                match shift(old, new).filter(|_| !users.into_iter().all(is_name) || users[0] == users[1]) {
+                    Some(seconds) => *likeness.shifts.entry(seconds).or_default() += 1,
+                    None => likeness.others += 1,
+                }
             }
         }
-        if new.is_empty() {
-            continue;
-        }
-        let mut stored = Batch::default();
-        shelf.reader(index).copy_rows(&block.live_rows().collect::<Vec<_>>(), &mut stored)?;
-        let mut pairs = HashMap::<_, Option<(&Row, &Row)>>::default();
-        for old in stored.rows.iter().filter(|old| old[Col::Source] != source) {
-            if let Some(Some(new)) = new.get(&job(old.submission())) {
-                pairs.entry(job(old.submission())).and_modify(|pair| *pair = None).or_insert(Some((old, *new)));
-            }
-        }
-        for (old, new) in pairs.into_values().flatten() {
-            let shift = i64::from(new[Col::Submit]) - i64::from(old[Col::Submit]);
-            // An unfinished record does not know its run time yet, nor its wait until it starts.
-            let unfinished = |row: &Row| row.has(flag::OPEN | flag::LOST);
-            let waiting = |row: &Row| unfinished(row) && row[Col::Wait] == 0;
-            let same_run = old[Col::Run] == new[Col::Run] || unfinished(old) || unfinished(new);
-            let alike = (old[Col::Wait] == new[Col::Wait] && same_run) || waiting(old) || waiting(new);
-            let linked = old.has(LINKED) || new.has(LINKED);
-            if alike && !linked && shift != 0 && shift % STEP == 0 && shift.abs() <= REACH.into() {
-                *shifts.entry(shift).or_default() += 1;
-            } else if !linked {
-                others += 1;
-            }
-        }
+        Ok(likeness)
     }
-    let jobs = shifts.values().sum();
-    match shifts.into_iter().max_by_key(|&(shift, count)| (count, shift)) {
-        Some((seconds, _)) if jobs > others => Err(Error::Shifted { seconds, jobs }),
-        _ => Ok(()),
+
+    /// The commonest shift and the number of jobs that are alike, if most are.
+    pub fn same_jobs(&self) -> Option<(i64, u64)> {
+        let jobs = self.shifts.values().sum();
+        let (&seconds, _) = self.shifts.iter().max_by_key(|&(shift, count)| (count, shift))?;
+        (jobs > self.others).then_some((seconds, jobs))
     }
 }
 
-const LINKED: u32 = flag::CONTINUES | flag::FOLLOWED;
+/// The new times less the old, if the two could be one job in two zones.
+fn shift(old: &Row, new: &Row) -> Option<i64> {
+    let shift = i64::from(new[Col::Submit]) - i64::from(old[Col::Submit]);
+    // An unfinished record does not know its run time yet, nor its wait until it starts.
+    let unfinished = |row: &Row| row.has(flag::OPEN | flag::LOST);
+    let waiting = |row: &Row| unfinished(row) && row[Col::Wait] == 0;
+    let same_run = old[Col::Run] == new[Col::Run] || unfinished(old) || unfinished(new);
+    let alike = (old[Col::Wait] == new[Col::Wait] && same_run) || waiting(old) || waiting(new);
+    (alike && shift % STEP == 0 && shift.abs() <= REACH.into()).then_some(shift)
+}

@@ -53,6 +53,13 @@ fn a_job_whose_end_was_never_recorded_stops_using_cpu_hours() {
     let runaway = Attempt { ending: Ending::Open, time_limit_seconds: Some(7200), ..job(1, 0, 0, at("2026")) };
     let unlimited = Attempt { ending: Ending::Open, ..job(2, 0, 0, HOUR) };
     assert_eq!(Fixture::with(&[runaway, unlimited]).report("", "cpu_hours,jobs_ended"), ["3 0"]);
+    let fixture = Fixture::default();
+    for days in [15, 400] {
+        fixture.import(&[Attempt { end_time: days * 24 * HOUR, ..unlimited }]);
+        assert_eq!(fixture.report("", "cpu_hours"), ["336"], "with no limit it counts for 14 days");
+    }
+    fixture.import(&[job(2, 0, 0, 500 * HOUR)]);
+    assert_eq!(fixture.report("", "cpu_hours"), ["500"], "it did run");
 }
 
 #[test]

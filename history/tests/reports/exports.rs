@@ -45,7 +45,6 @@ fn a_requeue_across_two_imports_is_one_job() {
 
     let fixture = Fixture::with(&[monday("NODE_FAIL")]);
     fixture.import(&[tuesday]);
-    assert!(undo(&fixture.store, 1).is_err());
     undo(&fixture.store, 2).unwrap();
     assert_eq!(fixture.report("", measures), ["1 1 1 0 13"]);
     fixture.import(&[Attempt { user: "bob", ..tuesday }, job(5, 99 * HOUR, 99 * HOUR, 100 * HOUR)]);
@@ -53,14 +52,24 @@ fn a_requeue_across_two_imports_is_one_job() {
 }
 
 #[test]
-fn an_undo_never_takes_a_job_that_a_later_import_had() {
-    let fixture = Fixture::with(&[job(1, 0, 0, HOUR)]);
-    fixture.import(&[job(1, 0, 0, HOUR), job(2, 0, 0, HOUR)]);
-    fixture.import(&[job(3, 0, 0, HOUR)]);
-    assert!(undo(&fixture.store, 1).unwrap_err().to_string().ends_with("first undo import 2"));
-    assert_eq!(fixture.report("", "attempts"), ["3"]);
-    assert_eq!([2, 1].map(|number| undo(&fixture.store, number).unwrap()), [1, 1]);
-    assert_eq!(fixture.report("", "attempts"), ["1"]);
+fn exports_with_different_columns_complete_each_other() {
+    let bare = Attempt { user: "", state: "", ..job(7, 0, 0, HOUR) };
+    let owners = Attempt { user: "ann", account: "lab", partition: "gpu", qos: "high", ..bare };
+    let outcome = Attempt { state: "COMPLETED", milli_gpus: Some(2000), suspended_seconds: 1800, ..bare };
+    let running = Attempt { ending: Ending::Open, state: "RUNNING", end_time: 60, ..owners };
+    for first in [owners, running] {
+        in_both_orders([first, outcome], import, |fixture| {
+            let report = || fixture.report("user,account,state", "gpu_hours,success_rate");
+            assert_eq!(report(), ["ann lab COMPLETED 1 1"]);
+            assert_eq!([fixture.import(&[first]).known, fixture.import(&[outcome]).known], [1, 1]);
+        });
+    }
+    in_both_orders([running, bare], import, |fixture| {
+        assert_eq!(fixture.report("account,state", "jobs_ended"), ["lab  1"], "it is no longer running");
+    });
+    let fixture = Fixture::with(&[outcome]);
+    fixture.live(&[Attempt { ending: Ending::Lost, state: "LOST", ..owners }]);
+    assert_eq!(fixture.report("account,state", "attempts"), ["lab COMPLETED 1"]);
 }
 
 #[test]
@@ -99,7 +108,8 @@ fn an_open_outage_gives_way_to_what_is_learnt_later() {
     for later in [(0, 12, 22, false), (0, 11, 21, false), (0, 20, 22, false)] {
         in_both_orders([(0, 12, 999, true), later], events, |fixture| {
             assert_eq!(fixture.report("", "down_hours"), ["40"], "{later:?}");
-            assert!(undo(&fixture.store, 1).is_err(), "both have the capacity");
+            undo(&fixture.store, 1).unwrap();
+            assert_eq!(fixture.report("", "capacity_hours"), ["384"], "both had the capacity");
         });
     }
 }

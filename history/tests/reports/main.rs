@@ -1,17 +1,20 @@
 //! The history through its public interface.
 
 mod cases;
+mod clusters;
 mod exports;
+mod logs;
 mod naive;
 mod periods;
 mod properties;
+mod undo;
 mod world;
 mod writes;
 
 use jiff::tz::TimeZone;
 use spulse_history::{
-    Access, Add, Attempt, Batch, History, MemoryStore, Outcome, Period, Query, Result, Site, Store, add, begin_import,
-    recent_entry,
+    Access, Add, Attempt, Batch, History, MemoryStore, Outcome, Period, Query, Result, Site, Source, Store, add,
+    begin_import, recent_entry,
 };
 
 const NOW: i64 = 1_900_000_000;
@@ -92,10 +95,23 @@ impl Fixture {
         self.rows(&query(by, measures))
     }
 
-    /// All that it holds, in one order.
+    fn attempts(&self) -> Batch {
+        self.view(&Access::Everything, |history| history.list(&Query::default(), "", 0, 100_000)).unwrap().attempts
+    }
+
+    #[track_caller]
+    fn assert_same(&self, other: &Self, case: &str) {
+        let (ours, theirs) = (self.contents(), other.contents());
+        for index in 0..ours.len().max(theirs.len()) {
+            assert_eq!(ours.get(index), theirs.get(index), "{case}");
+        }
+    }
+
+    /// All that it holds, in one order, whichever import it came from.
     fn contents(&self) -> Vec<String> {
-        let page = self.view(&Access::Everything, |history| history.list(&Query::default(), "", 0, 100_000)).unwrap();
-        let mut attempts: Vec<_> = page.attempts.attempts().collect();
+        let all = self.attempts();
+        let source = |source| if matches!(source, Source::Import(_)) { Source::Import(0) } else { source };
+        let mut attempts: Vec<_> = all.attempts().map(|each| Attempt { source: source(each.source), ..each }).collect();
         attempts.sort();
         attempts.iter().map(|attempt| format!("{attempt:?}")).collect()
     }

@@ -13,7 +13,7 @@ fn outcome(added: u64, known: u64, updated: u64) -> Outcome {
 }
 
 /// A few jobs, each told of in several ways.
-fn versions(rng: &mut Rng) -> Vec<Attempt<'static>> {
+pub fn versions(rng: &mut Rng) -> Vec<Attempt<'static>> {
     let version = |_| {
         let ran = job(rng.u64(..6), 1000, pick(rng, &[2000, 2000, 5000]), 0);
         let ran = Attempt { end_time: ran.start_time.unwrap() + rng.i64(1..4), cpus: rng.u32(1..3), ..ran };
@@ -46,25 +46,6 @@ fn the_order_of_arrival_makes_no_difference() {
             fixture.contents()
         });
         assert_eq!([&results[0], &results[0]], [&results[1], &results[2]], "seed {seed}");
-    }
-}
-
-#[test]
-fn an_undo_leaves_what_there_would_have_been_without_the_import() {
-    for seed in 0..100 {
-        let rng = &mut Rng::with_seed(seed);
-        let [earlier, before, mistake, after] = [(); 4].map(|()| versions(rng));
-        let (with, without) = (Fixture::with(&earlier), Fixture::with(&earlier));
-        [&with, &without].iter().for_each(|fixture| fixture.live(&before));
-        with.import(&mistake);
-        [&with, &without].iter().for_each(|fixture| fixture.live(&after));
-        undo(&with.store, 2).unwrap();
-        assert_eq!(with.contents(), without.contents(), "seed {seed}");
-
-        undo(&with.store, 1).unwrap();
-        let live = Fixture::default();
-        live.live(&[before, after].concat());
-        assert_eq!(with.contents(), live.contents(), "seed {seed}");
     }
 }
 
@@ -108,8 +89,8 @@ fn many_blocks_take_late_data_and_leave_nothing_behind() {
         assert!(fixture.report("user", "jobs_submitted")[0].starts_with("live "));
         seal(&fixture.store).unwrap();
     }
-    assert_eq!(undo(&fixture.store, 3).unwrap(), 0);
-    assert_eq!(undo(&fixture.store, 2).unwrap(), 1400);
+    assert_eq!(undo(&fixture.store, 3).unwrap().removed, 0);
+    assert_eq!(undo(&fixture.store, 2).unwrap().removed, 1400);
     assert_eq!(expire(&fixture.store, period.to).unwrap(), 68_600);
     let mut parts = 0;
     fixture

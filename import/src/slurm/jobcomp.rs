@@ -146,6 +146,9 @@ impl<'a> JobComp<'a> {
         self.has_exit_codes |= complete;
         if let Some(array) = array.filter(|_| attempt.array_index.is_some()) {
             (attempt.raw_id, attempt.job_id) = (Some(attempt.job_id as u32), array.into());
+        } else if !complete {
+            // An old record, or one that was cut short, would not say if it were a task.
+            (attempt.raw_id, attempt.array_index) = (Some(attempt.job_id as u32), None);
         }
         attempt.end_time = end.since(submit.map_or(0, |submit| submit.early));
         if let Some(start) = start.filter(|_| !attempt.node_list.is_empty()) {

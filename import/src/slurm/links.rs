@@ -96,6 +96,7 @@ fn mark(seen: &Seen, job: &Attempt, output: &mut Output) {
         cluster: job.cluster,
         job_id: job.job_id,
         array_index: job.array_index,
+        raw_id: job.raw_id,
         submit_time: Some(seen.submit.into()),
         start_time: (seen.start != 0).then_some(seen.start.into()),
         end_time: i64::from(seen.submit) - 1,

@@ -15,7 +15,7 @@ pub use links::Links;
 pub use sacct::Sacct;
 pub use table::Table;
 
-use spulse_history::Attempt;
+use spulse_history::{Attempt, unnamed};
 
 use crate::{
     Error, Options,
@@ -35,10 +35,9 @@ pub const EVENTS_COMMAND: &str = "SLURM_TIME_FORMAT=%s sacctmgr -P show event Al
 
 /// The cluster of a record that names none. A wrong guess would count jobs twice.
 fn default_cluster(options: &Options) -> Result<String, String> {
-    const UNNAMED: &str = "slurm";
     match (&options.cluster, options.known_clusters.as_slice()) {
         (Some(cluster), _) | (None, [cluster]) => Ok(cluster.clone()),
-        (None, []) if options.stored_clusters.iter().all(|name| name == UNNAMED) => Ok(UNNAMED.into()),
+        (None, []) if options.stored_clusters.iter().all(|name| name == unnamed::SLURM) => Ok(unnamed::SLURM.into()),
         (None, []) => Err(format!(
             "no cluster is named: say with --cluster whether it is {} or another",
             options.stored_clusters.join(", ")

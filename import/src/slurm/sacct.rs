@@ -2,7 +2,7 @@
 
 use std::mem;
 
-use spulse_history::{Attempt, Batch, Ending};
+use spulse_history::{Attempt, Batch, Ending, sacct::Extras};
 
 use super::{
     Links, SACCT_COMMAND,
@@ -105,7 +105,16 @@ impl<'a> Sacct<'a> {
     /// Takes text as one row. Nothing is counted if it is not one.
     #[inline]
     fn take(&mut self, text: &str, output: &mut Output) -> Result<(), Misfit> {
-        self.table.cut(text, &mut self.row)?;
+        let cut = self.table.cut(text, &mut self.row);
+        // A spreadsheet closes the quotes around a line break on a later line.
+        if self.row.has_open_quote && self.table.may_go_on(&self.row) {
+            return Err(Misfit::Short);
+        }
+        cut.and_then(|()| self.take_row(output))
+    }
+
+    #[inline]
+    fn take_row(&mut self, output: &mut Output) -> Result<(), Misfit> {
         let fields = Fields { table: &self.table, row: &self.row, clock: output.clock };
         let held = Fields { row: &self.held_row, ..fields };
         let id = fields.id();
@@ -160,8 +169,8 @@ impl<'a> Sacct<'a> {
             wckey: get(WcKey).trim_start_matches('*'),
             reservation: get(Reservation),
             gpu_type: &job.gpu_types,
-            name: table.raw(row, JobName),
-            comment: table.raw(row, Comment),
+            name: get(JobName),
+            comment: get(Comment),
             node_list: if job.attempt.start_time.is_some() { get(NodeList) } else { "" },
             ..job.attempt
         };
@@ -184,6 +193,7 @@ impl<'a> Sacct<'a> {
             upper = attempt.state.to_ascii_uppercase();
             attempt.state = &upper;
         }
+        let extras = Extras::of(get(ReqTres));
         output.at(line, |output| {
             match &self.cluster {
                 _ if !attempt.cluster.is_empty() => {}
@@ -193,8 +203,12 @@ impl<'a> Sacct<'a> {
             if job.elapsed_was_longer {
                 output.note(Note::LongerElapsed);
             }
-            if !table.has(JobId) {
-                output.note(Note::RawIdsOnly);
+            if let Some(extras) = &extras {
+                let mut attempt = attempt;
+                return match extras.restore(&mut attempt) {
+                    Ok(()) => output.attempt(&attempt),
+                    Err(reason) => output.reject(reason),
+                };
             }
             if job.tasks.is_empty() {
                 let sent = output.tally.attempts;
@@ -219,8 +233,14 @@ impl<'a> Sacct<'a> {
     }
 
     fn give_up(&mut self, partial: Partial, output: &mut Output) {
-        let reason = self.table.too_short(partial.fields, &partial.text);
-        output.at(partial.line, |output| self.reject(reason, output));
+        output.at(partial.line, |output| {
+            // A quote that is never closed is plain text.
+            match self.table.cut(&partial.text, &mut self.row).and_then(|()| self.take_row(output)) {
+                Ok(()) => {}
+                Err(Misfit::Bad(reason)) => self.reject(reason, output),
+                Err(Misfit::Short) => self.reject(self.table.too_short(partial.fields, &partial.text), output),
+            }
+        });
     }
 
     /// Tries a line as the rest of a row, and says whether it was used up.
@@ -285,7 +305,7 @@ impl<'a> Sacct<'a> {
     /// Adds a line to the last column of the row above.
     fn continue_text(&mut self, line: &str, output: &mut Output) {
         output.note(Note::Continuation);
-        let Row { text, cuts } = &mut self.held_row;
+        let Row { text, cuts, .. } = &mut self.held_row;
         if let Some(last) = cuts.0.last_mut().filter(|_| self.last_was == Last::Job && text.len() < MAX_LINE_BYTES) {
             text.extend(["\n", line]);
             last.1 = text.len() as u32;

@@ -106,9 +106,9 @@ impl<'a> Fields<'a> {
         let wrong = || bad("JobID", id, "a job id");
         let (number, rest) = id.split_at(id.bytes().take_while(u8::is_ascii_digit).count());
         let attempt = &mut job.attempt;
-        attempt.job_id = digits::<u32>(number).ok_or_else(wrong)?.into();
+        attempt.job_id = digits(number).ok_or_else(wrong)?;
         match rest.as_bytes() {
-            [] | b".0" => {}
+            [] | b".0" => attempt.raw_id = attempt.job_id.try_into().ok().filter(|_| !self.table.has(JobId)),
             [b'_', b'[', ..] if rest.contains("...") || !rest.ends_with(']') => {
                 return Err("sacct cut this list of array tasks short: export with SLURM_BITSTR_LEN=0".into());
             }
@@ -127,7 +127,7 @@ impl<'a> Fields<'a> {
             [b'+', offset @ ..] => {
                 let offset: u32 = digits(offset).ok_or_else(wrong)?;
                 attempt.het_offset = Some(offset);
-                attempt.job_id = whole(self.get(JobIdRaw)).unwrap_or(attempt.job_id + u64::from(offset));
+                attempt.job_id = whole(self.get(JobIdRaw)).unwrap_or(attempt.job_id.saturating_add(offset.into()));
             }
             _ => return Err(wrong()),
         }

@@ -23,6 +23,8 @@ const MAX_REMEMBERED_WORDS: usize = 100_000;
 pub struct Row {
     pub text: String,
     pub cuts: Cuts,
+    /// It was cut with no regard to quotes, since one is left open.
+    pub has_open_quote: bool,
 }
 
 pub enum Misfit {
@@ -147,12 +149,7 @@ impl Table {
     /// A value without the spaces around it; empty if the table has no such column.
     #[inline]
     pub fn get<'a>(&self, row: &'a Row, column: Column) -> &'a str {
-        self.raw(row, column).trim_ascii()
-    }
-
-    #[inline]
-    pub fn raw<'a>(&self, row: &'a Row, column: Column) -> &'a str {
-        row.cuts.get(&row.text, self.positions[column as usize])
+        row.cuts.get(&row.text, self.positions[column as usize]).trim_ascii()
     }
 
     /// Files that were joined end to end repeat their header.
@@ -194,7 +191,9 @@ impl Table {
     pub fn cut(&mut self, line: &str, row: &mut Row) -> Result<(), Misfit> {
         let line = if self.padded { line.trim_end_matches(PADDING) } else { line };
         row.text.clear();
-        if !(self.quoting && line.contains('"') && self.unquote(line, row)) {
+        let has_quotes = self.quoting && line.contains('"');
+        row.has_open_quote = has_quotes && !self.unquote(line, row);
+        if !has_quotes || row.has_open_quote {
             row.text.clear();
             row.text.push_str(line);
             row.cuts.split(line, &self.separator);

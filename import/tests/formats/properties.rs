@@ -28,6 +28,7 @@ proptest! {
         }
         let imported = import(&text);
         prop_assert_eq!(&imported.tally.rejects, &[], "{}", text);
+        let jobs: Vec<_> = jobs.into_iter().map(|(name, seconds, cpus)| (name.trim().to_owned(), seconds, cpus)).collect();
         prop_assert_eq!(imported.each(|a| (a.name.to_owned(), a.run_seconds().unwrap(), a.cpus)), jobs, "{}", text);
     }
 

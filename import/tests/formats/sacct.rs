@@ -89,6 +89,14 @@ fn line_breaks_stay_in_free_text() {
 }
 
 #[test]
+fn a_spreadsheets_quotes_may_span_lines_and_spaces_around_a_name_are_no_part_of_it() {
+    let row = |id, name| format!("{id},@0,@0,@9,\"cpu=4,mem=4G\",{name}\n");
+    let rows = [row(1, "\"a,\nb\nc\""), row(2, " d "), "3,@0,@0,@9,cpu=4,\"open\n".into(), row(4, "e")];
+    let imported = clean(iso(&format!("JobID,Submit,Start,End,AllocTRES,JobName\n{}", rows.concat())));
+    assert_eq!(imported.each(|a| a.name), ["a,\nb\nc", "d", "\"open", "e"]);
+}
+
+#[test]
 fn a_short_line_does_not_swallow_a_good_one() {
     let imported = import(iso(
         "JobID|JobName|Submit|Start|End|NCPUS\n1|cut\n2|ok|@0|@0|@9|1\n3|cut|@0\n4|cut\n5|ok|@0|@0|@9|1\n6",
@@ -274,5 +282,7 @@ fn a_cluster_is_not_guessed_beside_a_stored_one() {
 fn a_running_job_ends_where_the_file_stops_vouching_for_it() {
     let timed = rows("|ElapsedRaw", "1|u|@0|@0|Unknown|RUNNING|1|20\n2|u|@0|@0|@90|FAILED|1|90\n");
     let untimed = rows("", "1|u|@0|@0|Unknown|RUNNING|1\n2|u|@0|@0|@90|FAILED|1\n");
+    let runaway = rows("|ElapsedRaw", "1|u|@0|@0|Unknown|RUNNING|1|9000000\n");
+    assert_eq!([&runaway, &timed].map(|text| clean(text).noted(Note::Runaway)), [1, 0]);
     assert_eq!([timed, untimed].map(|text| clean(text).attempts()[0].run_seconds()), [Some(20), Some(90)]);
 }

@@ -7,7 +7,7 @@ use parquet::{
     basic::Compression,
     data_type::{BoolType, ByteArray, ByteArrayType, DataType, DoubleType, Int64Type},
     file::{
-        properties::WriterProperties,
+        properties::{EnabledStatistics, WriterProperties},
         writer::{SerializedColumnWriter, SerializedFileWriter},
     },
     schema::parser::parse_message_type,
@@ -31,8 +31,12 @@ impl<W: Write + Send> Writer<W> {
             format!("optional {kind} {} {meaning};", field.name)
         });
         let schema = parse_message_type(&format!("message attempt {{ {} }}", columns.collect::<String>()))?;
-        let properties = WriterProperties::builder().set_compression(Compression::SNAPPY).build();
-        Ok(Writer(SerializedFileWriter::new(out, Arc::new(schema), Arc::new(properties))?))
+        let mut properties = WriterProperties::builder().set_compression(Compression::SNAPPY);
+        // Names are in no order, so their ranges would let a reader skip nothing.
+        for field in FIELDS.iter().filter(|field| matches!(field.read, Read::Text(_))) {
+            properties = properties.set_column_statistics_enabled(field.name.into(), EnabledStatistics::None);
+        }
+        Ok(Writer(SerializedFileWriter::new(out, Arc::new(schema), Arc::new(properties.build()))?))
     }
 
     pub fn write(&mut self, batch: &Batch) -> Result<()> {
@@ -49,7 +53,8 @@ impl<W: Write + Send> Writer<W> {
                         text.push_str(&value);
                     }
                     let text = ByteArray::from(text.into_bytes());
-                    fill::<ByteArrayType>(column, ranges.into_iter().map(|(start, len)| Some(text.slice(start, len))))
+                    let value = |(start, len)| (len > 0).then(|| text.slice(start, len));
+                    fill::<ByteArrayType>(column, ranges.into_iter().map(value))
                 }
                 Read::Whole(read) => fill::<Int64Type>(column, rows.map(read)),
                 Read::Time(read) => fill::<Int64Type>(column, rows.map(|attempt| Some(read(attempt)? * 1000))),
@@ -89,8 +94,13 @@ mod tests {
         writer.write(&batch).unwrap();
         let file = SerializedFileReader::new(writer.finish().unwrap()).unwrap();
         let rows: Vec<_> = file.get_row_iter(None).unwrap().map(|row| row.unwrap().to_string()).collect();
-        for (row, part) in [(0, "name: \"計算\""), (0, "run_seconds: 30"), (1, "start_time: null"), (1, "gpus: 0.25")]
-        {
+        for (row, part) in [
+            (0, "name: \"計算\""),
+            (0, "run_seconds: 30"),
+            (1, "start_time: null"),
+            (1, "gpus: 0.25"),
+            (1, "name: null"),
+        ] {
             assert!(rows[row].contains(part), "{part} in {}", rows[row]);
         }
     }

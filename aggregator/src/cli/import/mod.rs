@@ -2,13 +2,16 @@
 
 mod summary;
 
-use std::{io::Write, path::PathBuf};
+use std::{
+    io::{self, Write},
+    path::PathBuf,
+};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
 use jiff::tz::TimeZone;
-use spulse_history::Batch;
-use spulse_import::{Input, Options, load};
+use spulse_history::{self as history, Batch};
+use spulse_import::{Input, Options, Recall, load};
 use spulse_proto::v1::{imports_client::ImportsClient, *};
 use summary::Summary;
 use tokio::runtime::Handle;
@@ -64,7 +67,11 @@ pub async fn run(args: Args) -> Result<()> {
     if let Some(number) = args.undo {
         let undone = client.undo_import(UndoImportRequest { number }).await?.into_inner();
         return output::print(args.format, &[undone], |out| {
-            writeln!(out, "Import {number} is undone: {} records removed.", undone.removed)
+            write!(out, "Import {number} is undone: {} records removed", undone.removed)?;
+            match undone.kept {
+                0 => writeln!(out, "."),
+                kept => writeln!(out, ", and {kept} kept because another import has them too."),
+            }
         });
     }
     let ListImportsResponse { imports, live_clusters, stored_clusters } =
@@ -72,7 +79,9 @@ pub async fn run(args: Args) -> Result<()> {
     if args.list {
         return list(args.format, &imports);
     }
+    let (runtime, cluster_is_chosen) = (Handle::current(), args.cluster.is_some());
     let options = Options {
+        recall: recall(client.clone(), runtime.clone()),
         cluster: args.cluster,
         known_clusters: live_clusters,
         stored_clusters,
@@ -80,13 +89,17 @@ pub async fn run(args: Args) -> Result<()> {
         columns: args.columns,
         ..Options::new(args.timezone.unwrap_or_else(TimeZone::system))
     };
-    let mut upload = Upload { client, label: label(&args.files), summary: Summary::new(args.dry_run, &options.zone) };
-    let runtime = Handle::current();
+    let summary = Summary::new(args.dry_run, &options.zone);
+    let mut upload = Upload { client, label: label(&args.files), cluster_is_chosen, summary };
     let summary = tokio::task::spawn_blocking(move || {
         let bar = progress_bar(&inputs);
         let loaded = load(&inputs, options, &|bytes| bar.inc(bytes), |batch| runtime.block_on(upload.add(batch)));
         bar.finish_and_clear();
-        loaded.map(|loaded| upload.summary.with(&inputs, loaded))
+        let mut loaded = loaded?;
+        if let Some(carried) = loaded.carry_over.take().filter(|_| !upload.summary.dry_run) {
+            runtime.block_on(upload.carry_over(carried))?;
+        }
+        anyhow::Ok(upload.summary.with(&inputs, loaded))
     })
     .await??;
     summary.print(args.format)?;
@@ -95,35 +108,54 @@ pub async fn run(args: Args) -> Result<()> {
     Ok(())
 }
 
+fn recall(client: ImportsClient<Channel>, runtime: Handle) -> Box<Recall> {
+    Box::new(move |cluster, time| {
+        let answer =
+            runtime.block_on(client.clone().get_carry_over(GetCarryOverRequest { cluster: cluster.into(), time }));
+        let carried = answer.map_err(|status| io::Error::other(status.message()))?.into_inner().carry_over;
+        Ok(carried.map(|CarryOver { cluster, time, state }| history::CarryOver { cluster, time, bytes: state }))
+    })
+}
+
 struct Upload {
     client: ImportsClient<Channel>,
     label: String,
+    cluster_is_chosen: bool,
     summary: Summary,
 }
 
 impl Upload {
-    async fn add(&mut self, batch: Batch) -> Result<()> {
-        let Self { client, summary, label } = self;
-        if summary.import.is_none() && !summary.dry_run {
-            summary.import =
-                Some(client.begin_import(BeginImportRequest { label: label.clone() }).await?.get_ref().number);
+    /// The import gets its number when it first has something to store.
+    async fn number(&mut self) -> Result<u32> {
+        if self.summary.import.is_none() && !self.summary.dry_run {
+            let begun = self.client.begin_import(BeginImportRequest { label: self.label.clone() }).await?;
+            self.summary.import = Some(begun.get_ref().number);
         }
-        let number = summary.import.unwrap_or(0);
-        let request = AddBatchRequest { number, dry_run: summary.dry_run, batch: batch.encode() };
+        Ok(self.summary.import.unwrap_or(0))
+    }
+
+    async fn carry_over(&mut self, history::CarryOver { cluster, time, bytes }: history::CarryOver) -> Result<()> {
+        let (number, carry_over) = (self.number().await?, Some(CarryOver { cluster, time, state: bytes }));
+        Ok(self.client.save_carry_over(SaveCarryOverRequest { number, carry_over }).await.map(drop)?)
+    }
+
+    async fn add(&mut self, batch: Batch) -> Result<()> {
+        let (number, cluster_is_chosen) = (self.number().await?, self.cluster_is_chosen);
+        let Self { client, summary, .. } = self;
+        let request = AddBatchRequest { number, dry_run: summary.dry_run, batch: batch.encode(), cluster_is_chosen };
         drop(batch);
         match client.add_batch(request).await {
             Ok(outcome) => {
                 summary.added += outcome.get_ref().added;
                 summary.updated += outcome.get_ref().updated;
+                summary.renamed.extend(outcome.into_inner().renamed);
                 Ok(())
             }
             Err(status) if status.code() == Code::FailedPrecondition => {
-                // The batches before the overlap have the same wrong times.
+                // The batches before the overlap have the same wrong times or name.
                 if !summary.dry_run {
                     let undone = client.undo_import(UndoImportRequest { number }).await;
-                    undone.with_context(|| {
-                        format!("import {number} has the wrong --timezone, and could not be undone")
-                    })?;
+                    undone.with_context(|| format!("{}. Import {number} could not be undone", status.message()))?;
                 }
                 Err(anyhow!("{}. Nothing was imported", status.message()))
             }

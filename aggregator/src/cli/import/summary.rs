@@ -25,6 +25,8 @@ pub struct Summary {
     known: u64,
     rejected: u64,
     clusters: Vec<String>,
+    /// Stored clusters that had no real name, with their new ones.
+    pub renamed: BTreeSet<(String, String)>,
     formats: BTreeSet<String>,
     /// The zone in which times with no offset were read, if there were any.
     timezone: Option<String>,
@@ -117,6 +119,10 @@ impl Summary {
             let formats = self.formats.iter().map(String::as_str).collect::<Vec<_>>().join(", ");
             let zone = self.timezone.as_ref().map(|zone| format!(", with times in {zone}")).unwrap_or_default();
             writeln!(out, "Read {formats} for cluster {}{zone}.", printable(&self.clusters.join(", ")))?;
+        }
+        for (from, to) in &self.renamed {
+            let verb = if self.dry_run { "would take" } else { "has taken" };
+            writeln!(out, "Cluster {from} in the history is the same one, and {verb} the name {}.", printable(to))?;
         }
         writeln!(out, "{added} added, {updated} updated, {known} known already, {rejected} rejected.")?;
         match self.import {

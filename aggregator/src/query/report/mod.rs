@@ -117,7 +117,7 @@ pub fn status(error: Error) -> Status {
         Error::Invalid(_) => Status::invalid_argument,
         Error::Denied(_) => return Status::permission_denied(super::access::ONLY_TOTALS),
         Error::TooCostly(_) => Status::out_of_range,
-        Error::Shifted { .. } => Status::failed_precondition,
+        Error::Shifted { .. } | Error::Elsewhere { .. } => Status::failed_precondition,
         Error::Damaged(_) | Error::Store(_) => Status::internal,
     };
     status(error.to_string())

@@ -1,7 +1,10 @@
 //! Attempts as `sacct --parsable2` would print them, with times in UTC.
 
+mod extras;
+
 use std::fmt::{self, Display, Write};
 
+pub use extras::Extras;
 use jiff::{Timestamp, tz::Offset};
 
 use crate::{Attempt, Ending};
@@ -11,9 +14,11 @@ pub const HEADING: &str = "Flags|TotalCPU|TRESUsageInTot|WCKey|Reservation|JobID
     Group|GID|User|UID|Submit|Eligible|Start|End|Elapsed|ExitCode|State|NNodes|NCPUS|ReqCPUS|ReqMem|ReqTRES|AllocTRES|\
     Timelimit|NodeList|JobName\n";
 
+const NO_NODES: &str = "None assigned";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Layout {
-    /// The 26 columns that Open XDMoD reads. It takes no heading.
+    /// The 26 columns that Open XDMoD reads. It takes no heading. ReqTRES ends in the [`Extras`].
     Xdmod,
     /// Those, after backfill, usage, WCKey and reservation.
     Full,
@@ -38,12 +43,13 @@ fn line(out: &mut String, a: &Attempt, layout: Layout) -> fmt::Result {
 
     // Slurm shows a job that ended without starting as one that started at its end, on no nodes.
     let end = (a.ending != Ending::Open).then_some(a.end_time);
-    for time in [a.submit_time, a.eligible_time, a.start_time.or(end), end] {
+    // XDMoD needs a submit time.
+    for time in [a.submit_time.or(Some(a.key().submit_time)), a.eligible_time, a.start_time.or(end), end] {
         let time = time.and_then(|time| Timestamp::from_second(time).ok()).map(|time| Offset::UTC.to_datetime(time));
         write!(out, "{}|", Or(time, "Unknown"))?;
     }
     let run = Clock(a.run_seconds().unwrap_or(0) as u64);
-    let state = Or(Some(Word(a.state)).filter(|_| !a.state.is_empty()), "UNKNOWN");
+    let state = if is_state(a.state) { a.state } else { "UNKNOWN" };
     let memory = Or(a.memory_mib.map(|mib| format!("{mib}M")), "");
     write!(out, "{run}|{}:{}|{state}|{}|{}|{}|{memory}|", a.exit_code, a.signal, a.nodes, a.cpus, a.cpus)?;
 
@@ -53,23 +59,41 @@ fn line(out: &mut String, a: &Attempt, layout: Layout) -> fmt::Result {
     }
     write!(out, "cpu={}", a.cpus)?;
     if let Some(gpus) = a.milli_gpus.map(|milli| milli / 1000).filter(|gpus| *gpus > 0) {
-        if !a.gpu_type.is_empty() && !a.gpu_type.contains(',') {
-            write!(out, ",gres/gpu:{}={gpus}", Word(a.gpu_type))?;
+        if is_gpu_type(a.gpu_type) {
+            write!(out, ",gres/gpu:{}={gpus}", a.gpu_type)?;
         }
         write!(out, ",gres/gpu={gpus}")?;
     }
     if a.memory_mib.is_some() {
         write!(out, ",mem={memory}")?;
     }
-    write!(out, ",node={}|", a.nodes)?;
+    write!(out, ",node={}", a.nodes)?;
+    let resources = from..out.len();
+    if layout == Layout::Xdmod {
+        extras::write(out, a)?;
+    }
+    out.push('|');
     if a.start_time.is_some() {
-        out.extend_from_within(from..out.len() - 1);
+        out.extend_from_within(resources);
     }
     let limit = Or(a.time_limit_seconds.map(|seconds| Clock(seconds.into())), "UNLIMITED");
-    write!(out, "|{limit}|{}|", Word(if a.start_time.is_some() { a.node_list } else { "None assigned" }))?;
+    let nodes = a.start_time.map_or(NO_NODES, |_| if a.node_list == NO_NODES { "" } else { a.node_list });
+    write!(out, "|{limit}|{}|", Word(nodes))?;
     // The name comes last, so it may hold the separator.
     out.extend(a.name.chars().map(|c| if c.is_control() { ' ' } else { c }));
     out.write_char('\n')
+}
+
+fn is_state(text: &str) -> bool {
+    text.len() > 3 && text.bytes().all(|byte| byte.is_ascii_uppercase() || byte == b'_')
+}
+
+fn is_gpu_type(text: &str) -> bool {
+    !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_graphic() && !b",=|".contains(&byte))
+}
+
+fn breaks(c: char) -> bool {
+    c == '|' || c.is_control()
 }
 
 /// Text that cannot be taken for a separator, since sacct has no quoting.
@@ -77,7 +101,6 @@ struct Word<'a>(&'a str);
 
 impl Display for Word<'_> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let breaks = |c: char| c == '|' || c.is_control();
         if self.0.contains(breaks) { f.write_str(&self.0.replace(breaks, "_")) } else { f.write_str(self.0) }
     }
 }

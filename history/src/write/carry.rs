@@ -1,0 +1,49 @@
+//! What a log's reader knew of unfinished jobs when it stopped, kept for the import of the next log.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Changes, Read, Result, Store,
+    store::{Space, encode},
+};
+
+/// Enough for two days of hourly imports of a file that is still growing.
+const KEPT: usize = 64;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CarryOver {
+    pub cluster: String,
+    /// That of the last record read, on the log's own clock.
+    pub time: i64,
+    /// Only the reader knows what they mean.
+    pub bytes: Vec<u8>,
+}
+
+impl CarryOver {
+    /// The latest from which a log that begins at that time can go on.
+    pub fn before(store: &dyn Read, cluster: &str, time: i64) -> Result<Option<Self>> {
+        let all = stored(store, cluster)?.into_iter().map(|(_, carried)| carried);
+        Ok(all.filter(|carried| carried.time < time).max_by_key(|carried| carried.time))
+    }
+
+    pub fn save(&self, store: &impl Store, import: u32) -> Result<()> {
+        let old = stored(store, &self.cluster)?.into_iter().rev().skip(KEPT - 1).map(|(key, _)| (key, None));
+        store.commit(old.chain([(Space::CarryOver.key(&[import.into()]), Some(encode(self)))]).collect())
+    }
+}
+
+pub fn rename(store: &dyn Read, from: &str, to: &str) -> Result<Changes> {
+    let each = stored(store, from)?.into_iter();
+    Ok(each.map(|(key, carried)| (key, Some(encode(&CarryOver { cluster: to.into(), ..carried })))).collect())
+}
+
+fn stored(store: &dyn Read, cluster: &str) -> Result<Vec<(Vec<u8>, CarryOver)>> {
+    let mut all = Vec::new();
+    Space::CarryOver.scan(store, &mut |key, value| {
+        if postcard::from_bytes::<&str>(value)? == cluster {
+            all.push((key.to_vec(), postcard::from_bytes(value)?));
+        }
+        Ok(())
+    })?;
+    Ok(all)
+}
