@@ -22,6 +22,10 @@ fn rows(peer: &Peer) -> BTreeMap<String, Kind> {
         let key = match &mut event {
             Kind::Job(job) => {
                 job.reason.clear();
+                if let (Some(request), Some(_)) = (&mut job.request, &job.allocation) {
+                    // The API gives it only while a job waits, which is also when it matters.
+                    request.max_nodes = 0;
+                }
                 format!("job {}", job.job_id)
             }
             Kind::Node(node) => {

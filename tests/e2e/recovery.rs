@@ -107,6 +107,9 @@ fn killing_the_controller_loses_no_end_and_invents_none() {
         c.start("slurmctld");
         check_counters(&c, &mut last);
     }
+    // Slurm counts whole seconds, so a run that it forgot could not be told from a cancellation in the same second.
+    let restarted = c.run("date +%s");
+    wait_until("the next second", || c.run("date +%s") != restarted);
     c.run("scancel -u root");
     c.wait_queue_empty();
 

@@ -161,7 +161,8 @@ impl Poll<'_> {
             nodes: job.num_nodes,
             min_cpus: job.num_cpus,
             min_nodes: job.num_nodes,
-            max_nodes: job.max_nodes,
+            // Later releases answer with the minimum for a job that has no maximum.
+            max_nodes: if job.max_nodes > job.num_nodes { job.max_nodes } else { 0 },
             tasks: job.num_tasks,
             cpus_per_node: job.pn_min_cpus.into(),
             scratch: job.pn_min_tmp_disk,
