@@ -8,6 +8,8 @@ use std::fmt::Write;
 use super::Scrape;
 use crate::live::{HISTOGRAM_BOUNDS, Histogram};
 
+const BYTES_PER_NODE: usize = 1300;
+
 pub(super) struct Exposition<'a> {
     pub scrapes: &'a [Scrape],
     text: String,
@@ -44,7 +46,9 @@ pub(super) trait Value: Copy {
 
 impl<'a> Exposition<'a> {
     pub fn new(scrapes: &'a [Scrape]) -> Self {
-        Exposition { scrapes, text: String::new(), families: Vec::new(), topic: "" }
+        // Growing to ten megabytes would copy them twice. Room that stays unused is never touched.
+        let room = scrapes.iter().map(|scrape| scrape.sight.state.nodes.len() * BYTES_PER_NODE).sum();
+        Exposition { scrapes, text: String::with_capacity(room), families: Vec::new(), topic: "" }
     }
 
     pub fn finish(self) -> String {

@@ -13,7 +13,7 @@ mod scheduler;
 mod tests;
 mod usage;
 
-use std::{cell::OnceCell, collections::BTreeMap};
+use std::{collections::BTreeMap, sync::OnceLock};
 
 use exposition::Exposition;
 use spulse_proto::v1::{Backfill, PartitionStatus, Scheduler};
@@ -29,7 +29,7 @@ struct Scrape {
     by_node: bool,
     scheduler: Option<Scheduler>,
     backfill: Option<Backfill>,
-    partitions: OnceCell<Vec<PartitionStatus>>,
+    partitions: OnceLock<Vec<PartitionStatus>>,
 }
 
 /// The text for Prometheus.
@@ -41,16 +41,20 @@ pub fn render(query: &Query, viewer: &Viewer) -> query::Result<String> {
         by_node: settings.per_node && sight.access.nodes.0,
         scheduler: sight.scheduler(),
         backfill: sight.backfill(),
-        partitions: OnceCell::new(),
+        partitions: OnceLock::new(),
         sight,
     };
     let scrapes: Vec<_> = query.sights(viewer, None)?.into_iter().map(scrape).collect();
-    let mut out = Exposition::new(&scrapes);
-    declare(&mut out, Some(query));
-    Ok(out.finish())
+    let (mut first, mut second) = (Exposition::new(&scrapes), Exposition::new(&scrapes));
+    std::thread::scope(|scope| {
+        scope.spawn(|| declare_second_half(&mut second, Some(query)));
+        declare_first_half(&mut first);
+    });
+    Ok(first.finish() + &second.finish())
 }
 
-fn declare(out: &mut Exposition, query: Option<&Query>) {
+/// On a large cluster the halves take about equally long, this one for the nodes and the other for the queue.
+fn declare_first_half(out: &mut Exposition) {
     queue::standard(out);
     nodes::standard(out);
     scheduler::standard(out);
@@ -58,6 +62,9 @@ fn declare(out: &mut Exposition, query: Option<&Query>) {
     jobs::throughput(out);
     jobs::waiting(out);
     queue::partitions(out);
+}
+
+fn declare_second_half(out: &mut Exposition, query: Option<&Query>) {
     blocked::partitions(out);
     accounts::usage(out);
     scheduler::counters(out);

@@ -1,13 +1,14 @@
 use std::{fmt::Write, fs};
 
-use super::{Exposition, declare, exposition::Family};
+use super::{Exposition, declare_first_half, declare_second_half, exposition::Family};
 
 const MANUAL: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/metrics.md");
 const MARK: &str = "<!-- The rest is written by: UPDATE_DOCS=1 cargo test -p spulse metrics -->\n";
 
 fn families() -> Vec<Family> {
     let mut out = Exposition::new(&[]);
-    declare(&mut out, None);
+    declare_first_half(&mut out);
+    declare_second_half(&mut out, None);
     out.families
 }
 
