@@ -3,7 +3,7 @@
 use spulse_tests::measure::{command_seconds, duration, figure, median, memory_mb, seconds};
 use spulse_tests::{Cluster, http_get};
 
-use super::{Site, limit_row, locks::POLL, megabytes, ratio_row, row};
+use super::{Site, limit_row, locks::POLL, megabytes, ratio_row, row, site::has_endpoints};
 
 pub fn measure(site: &Site) {
     let c = &site.cluster;
@@ -22,7 +22,12 @@ pub fn measure(site: &Site) {
         seconds(|| c.get("/metrics"))
     });
     let poll = median((0..3).map(|_| seconds(|| c.run(POLL))));
-    ratio_row("`/metrics`, just after a change", median(scrapes), ("squeue, sinfo and sdiag", poll), 20.0);
+    let scrape = median(scrapes);
+    ratio_row("`/metrics`, just after a change", scrape, ("squeue, sinfo and sdiag", poll), 20.0);
+    if has_endpoints() {
+        let theirs = median((0..3).map(|_| seconds(|| site.scrape_slurm())));
+        ratio_row("The same, beside Slurm's endpoints", scrape, ("Slurm's endpoints", theirs), 20.0);
+    }
     row("Size of `/metrics`", &megabytes(c.get("/metrics").len() as f64 / 1e6), "", "", None);
 
     ratio_row("`spulse jobs`, the whole queue", time("spulse jobs", 5), ("squeue", time("squeue", 3)), 10.0);

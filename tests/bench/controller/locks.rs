@@ -6,7 +6,7 @@ use std::time::Duration;
 use spulse_tests::measure::{duration, median, percentile};
 use spulse_tests::{Cluster, eventually};
 
-use super::{Site, limit_row, percent, ratio_row, row, spy};
+use super::{Site, limit_row, percent, ratio_row, row, site::has_endpoints, spy};
 
 /// What an exporter runs for one view of the cluster.
 pub const POLL: &str = "squeue -a -t all >/dev/null; sinfo -a -N >/dev/null; sdiag >/dev/null";
@@ -37,6 +37,10 @@ pub fn measure(site: &Site) {
     let (held, sweeps) = (total(&busy.plugin_holds), after.sweeps - before.sweeps);
     ratio_row("Scheduler lock time for one full view", held / sweeps, ("squeue, sinfo and sdiag", poll), 50.0);
     ratio_row("The same, beside squeue alone", held / sweeps, ("squeue", squeue), 30.0);
+    if has_endpoints() {
+        let theirs = median((0..3).map(|_| total(&spy::watch(c, || site.scrape_slurm()).rpc_holds)));
+        ratio_row("The same, beside Slurm's endpoints", held / sweeps, ("Slurm's endpoints", theirs), 10.0);
+    }
     let polling = format!("polling every {SCRAPE_INTERVAL} s, {}", percent(poll / SCRAPE_INTERVAL));
     limit_row("Share of time that a lock is held, under churn", held / busy.seconds, &polling, 0.002, percent);
     let claimed = (after.lock_seconds - before.lock_seconds) / busy.seconds;

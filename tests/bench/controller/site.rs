@@ -3,12 +3,17 @@
 use std::thread;
 
 use spulse_tests::measure::{scaled, seconds};
-use spulse_tests::{Cluster, artifacts};
+use spulse_tests::{Cluster, artifacts, http_get};
 
 use super::spy;
 
 /// Processes that submit at once, which keeps slurmctld, munged and the clients all busy.
 const CLIENTS: u64 = 4;
+
+/// Whether slurmctld has `/metrics` endpoints of its own.
+pub fn has_endpoints() -> bool {
+    artifacts::slurm_release() >= (25, 11)
+}
 
 pub struct Site {
     pub cluster: Cluster,
@@ -36,6 +41,9 @@ impl Site {
             // Or sinfo would leave out the cloud nodes.
             builder = builder.conf("PrivateData=cloud");
         }
+        if has_endpoints() {
+            builder = builder.conf("MetricsType=metrics/openmetrics");
+        }
         for n in 1..=4 {
             let settings = format!("Nodes=c[{}-{}] MaxTime=1", 4 * n - 3, 4 * n);
             builder = builder.partition(&format!("queue{n}"), &settings);
@@ -58,6 +66,16 @@ impl Site {
         c.run("for n in 1 2 3 4; do scontrol update PartitionName=queue$n MaxTime=UNLIMITED; done");
         c.wait_metric("slurm_queue_pending", &[], jobs as f64);
         site
+    }
+
+    /// One view of the cluster from those endpoints.
+    pub fn scrape_slurm(&self) {
+        let conf = self.cluster.read("slurm.conf");
+        let port = conf.lines().find_map(|line| line.strip_prefix("SlurmctldPort=")).expect("the harness sets it");
+        for path in ["jobs", "jobs-users-accts", "nodes", "partitions", "scheduler"] {
+            let (status, body) = http_get(&format!("http://127.0.0.1:{port}/metrics/{path}"), &[]).unwrap();
+            assert!(status == 200 && body.contains("slurm_"), "{path}: {status} {body}");
+        }
     }
 
     /// Restarts slurmctld with these lines in place of those that name a job completion plugin.
