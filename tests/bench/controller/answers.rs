@@ -1,7 +1,7 @@
 //! How fast the aggregator answers, how much memory it takes, and how soon it is back.
 
 use spulse_tests::measure::{command_seconds, duration, figure, median, memory_mb, seconds};
-use spulse_tests::{Cluster, http_get};
+use spulse_tests::{Cluster, http_get, wait_until};
 
 use super::{Site, limit_row, locks::POLL, megabytes, ratio_row, row, site::has_endpoints};
 
@@ -14,20 +14,26 @@ pub fn measure(site: &Site) {
         command_seconds(c.command(program).args(words), runs)
     };
 
-    // Each scrape follows a change, so that no cache can answer it.
-    let scrapes = (0..7).map(|n| {
+    // The daemon keeps each user's totals until one of their jobs changes, so the second case is its worst.
+    let after_a_node = median((0..7).map(|n| {
         let reason = format!("change-{n}");
         c.run(&format!("scontrol update NodeName=c1 State=DOWN Reason={reason}"));
-        spulse_tests::wait_until("the change", || c.get("/api/v1/nodes?names=c1").contains(&reason));
+        wait_until("the change", || c.get("/api/v1/nodes?names=c1").contains(&reason));
         seconds(|| c.get("/metrics"))
-    });
-    let poll = median((0..3).map(|_| seconds(|| c.run(POLL))));
-    let scrape = median(scrapes);
-    ratio_row("`/metrics`, just after a change", scrape, ("squeue, sinfo and sdiag", poll), 20.0);
-    if has_endpoints() {
-        let theirs = median((0..3).map(|_| seconds(|| site.scrape_slurm())));
-        ratio_row("The same, beside Slurm's endpoints", scrape, ("Slurm's endpoints", theirs), 20.0);
-    }
+    }));
+    let ended = || c.get_json("/api/v1/report?measure=jobs_ended")[0]["jobs_ended"].as_u64().unwrap();
+    let after_every_user = median((0..5).map(|_| {
+        let before = ended();
+        site.load("cycle", site.users);
+        wait_until("their ends", || ended() >= before + site.users);
+        seconds(|| c.get("/metrics"))
+    }));
+    let rival = match has_endpoints() {
+        true => ("Slurm's endpoints", median((0..3).map(|_| seconds(|| site.scrape_slurm())))),
+        false => ("squeue, sinfo and sdiag", median((0..3).map(|_| seconds(|| c.run(POLL))))),
+    };
+    ratio_row("`/metrics`, just after a node changed", after_a_node, rival, 20.0);
+    ratio_row("`/metrics`, just after a job of every user changed", after_every_user, rival, 20.0);
     row("Size of `/metrics`", &megabytes(c.get("/metrics").len() as f64 / 1e6), "", "", None);
 
     ratio_row("`spulse jobs`, the whole queue", time("spulse jobs", 5), ("squeue", time("squeue", 3)), 10.0);
