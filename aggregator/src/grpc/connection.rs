@@ -104,6 +104,7 @@ impl Connection {
             _ => Body::new(body),
         });
         request.extensions_mut().insert(caller);
+        request.extensions_mut().insert(call.turns.clone());
         let routes = self.server.routes.clone();
         Ok(call.answer(async { routes.oneshot(request).await.unwrap_or_else(|never| match never {}) }).await)
     }

@@ -4,7 +4,7 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status};
 
 use super::{Reply, Service};
-use crate::query::{EventCursor, Query};
+use crate::{limit::OwnTurns, query::Query};
 
 #[tonic::async_trait]
 impl Live for Service {
@@ -40,11 +40,12 @@ impl Live for Service {
     }
 
     async fn stream_job_lines(&self, request: Request<ListJobsRequest>) -> Reply<Self::StreamJobLinesStream> {
-        let (viewer, query, mut request) = (self.callers.viewer(&request)?, self.query.clone(), request.into_inner());
+        let (viewer, turns, query) = (self.callers.viewer(&request)?, turns_of(&request), self.query.clone());
+        let mut request = request.into_inner();
         Ok(stream(|pages| async move {
             loop {
                 let (viewer, asked) = (viewer.clone(), request.clone());
-                let (lines, token) = query.run(move |query| query.job_lines(&viewer, asked)).await?;
+                let (lines, token) = turns.run(query.run(move |query| query.job_lines(&viewer, asked))).await?;
                 if pages.send(Ok(lines)).await.is_err() || token.is_empty() {
                     return Ok(());
                 }
@@ -58,10 +59,25 @@ impl Live for Service {
     }
 
     async fn stream_events(&self, request: Request<StreamEventsRequest>) -> Reply<Self::StreamEventsStream> {
-        let cursor = self.query.events(&self.callers.viewer(&request)?, request.into_inner())?;
-        let service = self.clone();
-        Ok(stream(|responses| async move { service.forward(cursor, &responses).await }))
+        let (viewer, turns, query) = (self.callers.viewer(&request)?, turns_of(&request), self.query.clone());
+        let mut cursor = query.events(&viewer, request.into_inner())?;
+        Ok(stream(|responses| async move {
+            loop {
+                let response;
+                (response, cursor) = turns.run(query.run(move |_| Ok((cursor.read()?, cursor)))).await?;
+                match response {
+                    Some(response) if response.events.is_empty() => {}
+                    Some(response) => drop(responses.send(Ok(response)).await),
+                    None if cursor.more().await => {}
+                    None => return Ok(()),
+                }
+            }
+        }))
     }
+}
+
+fn turns_of<T>(request: &Request<T>) -> OwnTurns {
+    request.extensions().get().cloned().unwrap_or_default()
 }
 
 /// What `work` sends, and then its error. It is dropped if the caller goes away.
@@ -81,21 +97,42 @@ fn stream<T: Send + 'static, F: Future<Output = Result<(), Status>> + Send + 'st
     Response::new(ReceiverStream::new(stream))
 }
 
-impl Service {
-    async fn forward(
-        &self,
-        mut cursor: EventCursor,
-        responses: &mpsc::Sender<Result<StreamEventsResponse, Status>>,
-    ) -> Result<(), Status> {
-        loop {
-            let response;
-            (response, cursor) = self.query.run(move |_| Ok((cursor.read()?, cursor))).await?;
-            match response {
-                Some(response) if response.events.is_empty() => {}
-                Some(response) => drop(responses.send(Ok(response)).await),
-                None if cursor.more().await => {}
-                None => return Ok(()),
+#[cfg(test)]
+mod tests {
+    use std::{
+        future::pending,
+        task::{Context, Waker},
+    };
+
+    use tokio_stream::StreamExt;
+
+    use super::*;
+    use crate::{
+        auth::{Caller, Gate},
+        grpc::Callers,
+        ingest::tests::open,
+    };
+
+    #[test]
+    fn a_stream_waits_while_its_caller_uses_all_of_their_turns() {
+        let dir = tempfile::tempdir().unwrap();
+        let (engine, caller) = (open(dir.path(), |_| {}), Caller::User(70_001));
+        let (query, gate) = (engine.query.clone(), Gate::new(&engine.query.config));
+        let turns = gate.call(&caller).unwrap().turns;
+        let mut busy = [(); 2].map(|()| Box::pin(turns.run(pending::<()>())));
+        busy.iter_mut().for_each(|query| _ = query.as_mut().poll(&mut Context::from_waker(Waker::noop())));
+        let service = Service { query, ingest: engine.ingest.clone(), gate, callers: Callers };
+        let mut request = Request::new(ListJobsRequest::default());
+        request.extensions_mut().insert(caller);
+        request.extensions_mut().insert(turns.clone());
+        tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(async {
+            let mut pages = service.stream_job_lines(request).await.unwrap().into_inner();
+            for _ in 0..20 {
+                assert!(service.query.run(|_| Ok(())).await.is_ok(), "others are answered meanwhile");
             }
-        }
+            assert!(pages.as_ref().is_empty());
+            drop(busy);
+            assert!(pages.next().await.unwrap().is_ok());
+        });
     }
 }

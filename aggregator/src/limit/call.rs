@@ -17,9 +17,24 @@ use tonic::Status;
 /// By default it counts against no limit, and runs to its end.
 #[derive(Default)]
 pub struct Call {
-    /// Its place among its caller's open calls, and the turns of that caller's queries.
-    share: Option<(OwnedSemaphorePermit, Arc<Semaphore>)>,
+    /// Its place among its caller's open calls.
+    _open: Option<OwnedSemaphorePermit>,
+    pub turns: OwnTurns,
     cut: Option<Pin<Box<dyn Future<Output = Status> + Send>>>,
+}
+
+/// The turns of one caller's queries. A stream goes on after its handler, and takes one for each of its steps.
+#[derive(Clone, Default)]
+pub struct OwnTurns(Option<Arc<Semaphore>>);
+
+impl OwnTurns {
+    pub async fn run<T>(&self, work: impl Future<Output = T>) -> T {
+        let _turn = match &self.0 {
+            Some(turns) => turns.acquire().await.ok(),
+            None => None,
+        };
+        work.await
+    }
 }
 
 /// A body that keeps its call open, and ends when that is cut short.
@@ -32,7 +47,7 @@ struct Held {
 
 impl Call {
     pub(super) fn new(open: OwnedSemaphorePermit, turns: Arc<Semaphore>) -> Self {
-        Call { share: Some((open, turns)), cut: None }
+        Call { _open: Some(open), turns: OwnTurns(Some(turns)), cut: None }
     }
 
     /// Cuts the call short once `cut` gives a reason.
@@ -42,12 +57,7 @@ impl Call {
 
     /// Runs the handler in the caller's turn.
     pub async fn answer(self, handler: impl Future<Output = Response<Body>>) -> Response<Body> {
-        let turn = match &self.share {
-            Some((_, turns)) => turns.clone().acquire_owned().await.ok(),
-            None => None,
-        };
-        let response = handler.await;
-        drop(turn);
+        let response = self.turns.clone().run(handler).await;
         let trailers = response.headers().get("content-type").is_some_and(|kind| kind == "application/grpc");
         response.map(|body| Body::new(Held { body, call: self, trailers }))
     }

@@ -9,7 +9,7 @@ use std::{
     sync::{Arc, Mutex, PoisonError},
 };
 
-pub use call::Call;
+pub use call::{Call, OwnTurns};
 pub use lobby::{Lobby, Place, Source};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};

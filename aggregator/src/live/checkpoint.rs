@@ -216,8 +216,9 @@ pub struct Restorer {
 }
 
 impl Restorer {
-    /// `None` if a job names an owner or request that is not there.
+    /// `None` if a job lacks its row, owner or request.
     pub fn add(&mut self, chunk: Chunk) -> Option<()> {
+        (chunk.jobs.len() == chunk.job_rows.len()).then_some(())?;
         self.owners.extend(chunk.owners.into_iter().map(|row| self.cluster.jobs.owners.intern(row)));
         self.requests.extend(chunk.requests.into_iter().map(|row| self.cluster.jobs.requests.intern(row)));
         let mut changes = Vec::new();
