@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Changes, Read, Result, Store,
-    store::{Space, encode},
+    store::{Space, encode, load},
 };
 
 /// Enough for two days of hourly imports of a file that is still growing.
@@ -30,6 +30,14 @@ impl CarryOver {
         let old = stored(store, &self.cluster)?.into_iter().rev().skip(KEPT - 1).map(|(key, _)| (key, None));
         store.commit(old.chain([(Space::CarryOver.key(&[import.into()]), Some(encode(self)))]).collect())
     }
+}
+
+/// The last import that may have gone on from where this one stopped, and so has its unfinished jobs as its own.
+pub fn heir(store: &dyn Read, import: u32) -> Result<Option<u32>> {
+    let Some(own): Option<CarryOver> = load(store, &Space::CarryOver.key(&[import.into()]))? else { return Ok(None) };
+    let later = stored(store, &own.cluster)?.into_iter().filter(|(_, other)| other.time > own.time);
+    let numbers = later.filter_map(|(key, _)| Some(u32::from_be_bytes(*key.last_chunk()?)));
+    Ok(numbers.filter(|number| *number > import).max())
 }
 
 pub fn rename(store: &dyn Read, from: &str, to: &str) -> Result<Changes> {

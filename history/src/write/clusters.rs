@@ -58,6 +58,8 @@ pub fn match_clusters(store: &impl Store, batch: &mut Batch, add: Add, is_chosen
                 continue;
             } else if !may_rename {
                 return Err(Error::Elsewhere { records, cluster: to, stored: from.clone() });
+            } else if let Some((seconds, jobs)) = jobs.filter(|(seconds, _)| *seconds != 0) {
+                return Err(Error::Shifted { seconds, jobs });
             }
             let renaming = Renaming { from: from.clone(), to: to.clone() };
             if add.dry_run {

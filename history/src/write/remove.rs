@@ -8,7 +8,7 @@ use super::{
     seal,
 };
 use crate::{
-    Read, Result, Source, Store,
+    Error, Read, Result, Source, Store,
     columns::{Block, Col, source_code},
     store::{Space, encode, load},
 };
@@ -24,6 +24,11 @@ pub struct Undone {
 /// Leaves the history as the other sources would have made it.
 pub fn undo(store: &impl Store, number: u32) -> Result<Undone> {
     let mut import = Import::load(store, number)?;
+    if let Some(heir) = super::carry::heir(store, number)? {
+        return Err(Error::Invalid(format!(
+            "import {heir} carries on the unfinished jobs of import {number}; undo that first, and import its files again"
+        )));
+    }
     let others = imports(store)?.into_iter().filter(|other| other.number != number && !other.undone);
     let heirs: BTreeSet<_> = others.map(|other| other.number).collect();
     seal(store)?;

@@ -14,6 +14,8 @@ const REACH: u32 = 26 * 3600;
 const STEP: i64 = 900;
 /// How many new jobs are compared with each block. Clusters often share ids, and comparing all would slow every import.
 const SAMPLE: usize = 2048;
+/// The seconds within which Slurm puts an scrontab entry back in the queue.
+const RESUBMISSION: u32 = 60;
 const LINKED: u32 = flag::CONTINUES | flag::FOLLOWED;
 
 /// `entries` are the sorted rows of one cluster that an import is about to store.
@@ -49,23 +51,23 @@ impl Likeness {
             for entry in near.filter(|entry| is_sampled(job_of(entry.submission))) {
                 // An id that recurs is a requeued job or an scrontab entry, which does run again whole hours later.
                 let row = &batch.rows[entry.index as usize];
-                let own_id = row.raw_id().filter(|_| row[Col::ArrayIndex] > 0).map(|id| u128::from(id) << 32);
-                for job in own_id.into_iter().chain([job_of(entry.submission)]) {
+                for job in names(row) {
                     new.entry(job).and_modify(|row| *row = None).or_insert(Some(row));
                 }
             }
             if new.is_empty() {
                 continue;
             }
-            let stored = shelf.jobs(index, |job| new.contains_key(&job))?;
+            // Any stored task may be the one that a log knows only by its own id.
+            let has_own_ids = new.values().flatten().any(|row| row.has(flag::OWN_ID_ONLY));
+            let stored = shelf.jobs(index, |job| new.contains_key(&job) || has_own_ids && job as u32 != 0)?;
             let mut pairs = HashMap::<_, Option<(&Row, &Row)>>::default();
             for old in stored.rows.iter().filter(|old| old[Col::Source] != source) {
-                let job = job_of(old.submission());
-                if let Some(Some(new)) = new.get(&job) {
-                    pairs.entry(job).and_modify(|pair| *pair = None).or_insert(Some((old, *new)));
+                if let Some((job, new)) = names(old).find_map(|job| Some((job, (*new.get(&job)?)?))) {
+                    pairs.entry(job).and_modify(|pair| *pair = None).or_insert(Some((old, new)));
                 }
             }
-            for (old, new) in pairs.into_values().flatten().filter(|(old, new)| !old.has(LINKED) && !new.has(LINKED)) {
+            for (old, new) in pairs.into_values().flatten().filter(|(old, new)| !recurs(old, new)) {
                 let users = [stored.name(Col::User, old[Col::User]), batch.name(Col::User, new[Col::User])];
                 // A log with no names has numbers for users.
                 let is_name = |user: &str| user.bytes().any(|byte| !byte.is_ascii_digit());
@@ -84,6 +86,22 @@ impl Likeness {
         let (&seconds, _) = self.shifts.iter().max_by_key(|&(shift, count)| (count, shift))?;
         (jobs > self.others).then_some((seconds, jobs))
     }
+}
+
+/// A row's job and, for a task, the job that its own id would be.
+fn names(row: &Row) -> impl Iterator<Item = u128> {
+    let own_id = row.raw_id().filter(|_| row[Col::ArrayIndex] > 0).map(|id| u128::from(id) << 32);
+    [job_of(row.submission())].into_iter().chain(own_id)
+}
+
+/// Whether the two may be different runs of one job. An scrontab entry is submitted again as it ends, and then waits.
+fn recurs(a: &Row, b: &Row) -> bool {
+    let follows = |later: &Row, earlier: &Row| {
+        later[Col::Wait] > RESUBMISSION
+            && !earlier.has(flag::OPEN)
+            && (0..RESUBMISSION.into()).contains(&(i64::from(later[Col::Submit]) - earlier.end_time()))
+    };
+    a.has(LINKED) || b.has(LINKED) || follows(a, b) || follows(b, a)
 }
 
 /// The new times less the old, if the two could be one job in two zones.

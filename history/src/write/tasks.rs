@@ -137,6 +137,8 @@ fn pair_up(jobs: Vec<Job>, pairs: &mut Vec<Pair>) {
     unnumbered.into_iter().for_each(|task| by_times.entry(times(task)).or_default().push_back(task));
     bare.retain(|job| !pair(job, by_times.get_mut(&times(job)).and_then(|tasks| take(tasks, &job.last))));
     let unfinished: Vec<_> = by_times.keys().copied().filter(|(_, end)| end.is_none()).collect();
+    // One that has not started would take any task, so it chooses last.
+    bare.sort_by_key(|job| job.last.start_time.is_none());
     for job in bare {
         let (start, end) = times(&job);
         let keys = match start {

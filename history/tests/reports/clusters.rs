@@ -76,6 +76,7 @@ fn a_wrong_zone_does_not_hide_that_two_names_are_one_cluster() {
     let fixture = Fixture::with(&[Attempt { cluster: "slurm", ..job(7, 0, 60, 99) }]);
     let error = import(&fixture, batch(&[job(7, 3600, 3660, 3699)]), false).unwrap_err();
     assert!(matches!(error, Error::Shifted { seconds: 3600, .. }), "{error}");
+    assert_eq!(fixture.report("cluster", "attempts"), ["slurm 1"]);
 }
 
 #[test]

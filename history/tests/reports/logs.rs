@@ -4,7 +4,9 @@ use std::fmt::Write;
 
 use fastrand::Rng;
 use jiff::{Timestamp, tz::TimeZone};
-use spulse_history::{Attempt, Batch, CarryOver, Ending, Interval, MEASURES, Outcome, imports, sacct, seal, undo};
+use spulse_history::{
+    Attempt, Batch, CarryOver, Ending, Error, Interval, MEASURES, Outcome, imports, sacct, seal, undo,
+};
 use spulse_import::{Importer, Options, Sink};
 
 use crate::{
@@ -187,4 +189,49 @@ fn torques_files_give_the_same_one_a_night_as_together() {
         }
         assert_eq!(nightly.report("state", "jobs_submitted").len(), 3, "some are cancelled, failed and requeued");
     }
+}
+
+#[test]
+fn a_daily_entry_of_scrontab_is_no_sign_of_a_wrong_zone() {
+    let run = |day: i64| job(7, T0 + (day - 1) * DAY + 5, T0 + day * DAY, T0 + day * DAY + 5);
+    for [first, second] in [[0, 1], [1, 0]] {
+        let fixture = Fixture::with(&[run(first)]);
+        assert_eq!(fixture.import(&[run(second)]).added, 1);
+    }
+}
+
+#[test]
+fn a_waiting_array_takes_no_task_that_was_seen_running() {
+    let fixture = Fixture::default();
+    let log = |id: &str, rows: &str| format!("{id}|Cluster|User|Submit|Start|End|ElapsedRaw|NCPUS|State\n{rows}");
+    let row = |id: &str, start: Option<i64>, end: Option<i64>, state: &str| {
+        let [start, end] = [start, end].map(|time| time.map_or("Unknown".into(), |time| (T0 + time).to_string()));
+        format!("{id}|c|bob|{T0}|{start}|{end}|3600|1|{state}\n")
+    };
+    import(&fixture, &log("JobIDRaw", &(row("100", None, None, "PENDING") + &row("101", Some(9), None, "RUNNING"))));
+    let done = row("100_0", Some(9), Some(3609), "COMPLETED") + &row("100_1", Some(99), Some(3699), "COMPLETED");
+    import(&fixture, &log("JobID", &done));
+    assert_eq!(fixture.report("state", "jobs_submitted,cpu_hours"), ["COMPLETED 2 2"]);
+}
+
+#[test]
+fn a_wrong_zone_is_noticed_in_tasks_that_come_again_under_their_own_ids() {
+    let task = Attempt { array_index: Some(1), raw_id: Some(101), ..job(100, T0, T0 + 7, T0 + 500) };
+    let [submit, start, end] = [0, 7, 500].map(|time| T0 + 3600 + time);
+    let text =
+        format!("JobIDRaw|Cluster|User|Submit|Start|End|NCPUS|State\n101|c|ann|{submit}|{start}|{end}|1|COMPLETED\n");
+    let mut records = Records(Batch::default());
+    Importer::new(Options { now: NOW, ..Options::new(TimeZone::UTC) }).read(text.as_bytes(), &mut records).unwrap();
+    assert!(matches!(Fixture::with(&[task]).try_import(records.0), Err(Error::Shifted { seconds: 3600, .. })));
+}
+
+#[test]
+fn torques_nights_are_undone_newest_first() {
+    let fixture = Fixture::default();
+    for (day, file) in (0..).zip(torque_days(&mut Rng::with_seed(1))).take(2) {
+        import_from(&fixture, &[file], T0 + day * DAY);
+    }
+    assert!(undo(&fixture.store, 1).unwrap_err().to_string().contains("import 2 carries on"));
+    [2, 1].into_iter().for_each(|number| _ = undo(&fixture.store, number).unwrap());
+    assert!(fixture.attempts().is_empty());
 }
