@@ -99,7 +99,7 @@ fn killing_the_controller_loses_no_end_and_invents_none() {
         c.run(&format!("scontrol release $(seq -s, {} {})", 10 * round + 1, 10 * round + 10));
         wait_until("a job to run", || {
             // Slurm drains a node if a rollback makes it launch a job that is still there.
-            c.try_run("scontrol update nodename=n1 state=undrain");
+            c.try_run("sinfo -h -o %T | grep -q drain && scontrol update nodename=n1 state=undrain");
             c.read("work/ran").len() > ran
         });
         thread::sleep(pause);

@@ -39,7 +39,7 @@ pub struct JobSweep {
     /// How many more passes end with a mark, because a pending array has changed.
     marks_due: u8,
     /// Whether the last pass found nothing, and no job has ended since.
-    calm: bool,
+    pub calm: bool,
 }
 
 /// What was last sent about a job.

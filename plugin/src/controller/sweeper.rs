@@ -166,8 +166,8 @@ impl Sweeper {
         let mut urgent = snapshot;
         paced(&mut self.privileges, snapshot, i64::MAX, || sent.accounting.privileges(sweep).map(|new| urgent |= new))?;
         paced(&mut self.accounting, urgent, i64::MAX, || sent.accounting.pass(sweep))?;
-        let pace = if reading { &self.jobs } else { &self.poll };
-        side.sweep_period_ms.store(pace.wait(true).as_millis() as u64, Relaxed);
+        let period = if reading { self.jobs.wait(!sent.jobs.calm) } else { self.poll.wait(true) };
+        side.sweep_period_ms.store(period.as_millis() as u64, Relaxed);
 
         if snapshot {
             sweep.emit([Kind::SnapshotEnd(Mark {})])?;
