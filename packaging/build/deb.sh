@@ -5,7 +5,8 @@ cd "$(dirname "$0")/../.."
 . packaging/build/common.sh
 make_work_folder
 chmod 755 "$work"
-export DESTDIR=$work PREFIX=/usr ZSH_FOLDER=vendor-completions
+packager=${deb_packager:-${rpm_packager:-$local_packager}}
+export SOURCE_DATE_EPOCH DESTDIR=$work PREFIX=/usr ZSH_FOLDER=vendor-completions
 
 case $1 in
 spulse)
@@ -34,7 +35,12 @@ $name ($full_version) unstable; urgency=medium
 
  -- $packager  $(date -R -u -d "@$SOURCE_DATE_EPOCH")
 CHANGES
-install -D -m 644 "packaging/deb/$1/lintian-overrides" "$work/usr/share/lintian/overrides/$name"
+overrides=$work/usr/share/lintian/overrides/$name
+install -D -m 644 packaging/deb/lintian-overrides "$overrides"
+if [ "$packager" = "$local_packager" ]; then
+    printf '%s\n' '# DEBEMAIL was not set, so the contact is a mailbox on the machine that built this.' \
+        bogus-mail-host bogus-mail-host-in-debian-changelog root-in-contact >>"$overrides"
+fi
 
 versions=$(objdump -T "$binary" | grep -oE 'GLIBC_[0-9.]+' | sort -V)
 depends="libc6 (>= ${versions##*_}), libgcc-s1 | libgcc1"
@@ -50,7 +56,7 @@ for file in control conffiles postinst prerm postrm; do
     template=packaging/deb/$1/$file
     [ -f "$template" ] || continue
     sed -e "s|@NAME@|$name|; s|@VERSION@|$full_version|; s|@SLURM@|$slurm|; s|@SIZE@|$size|" \
-        -e "s|@ARCHITECTURE@|$architecture|; s|@PACKAGER@|$packager|; s/@DEPENDS@/$depends/" \
+        -e "s|@ARCHITECTURE@|$architecture|; s|@PACKAGER@|${packager//&/\\\&}|; s/@DEPENDS@/$depends/" \
         "$template" >"$work/DEBIAN/$file"
     [[ $file != p* ]] || chmod 755 "$work/DEBIAN/$file"
 done

@@ -5,7 +5,9 @@ set -euo pipefail
 cd "$(dirname "$0")/../.."
 . packaging/build/common.sh
 make_work_folder
+export SOURCE_DATE_EPOCH
 
+packager=${rpm_packager:-${deb_packager:-$local_packager}}
 spec=packaging/rpm/spulse.spec
 if ! grep -qx "Version: *$version" $spec; then
     echo "$spec is not at version $version" >&2

@@ -169,5 +169,5 @@ fi
 %endif
 
 %changelog
-* Sat Jan 02 2027 Spulse packages <spulse@packages.invalid> - 0.1.0-1
+* Sat Jan 02 2027 The Spulse authors - 0.1.0-1
 - First release. CHANGELOG.md lists the changes of each version.
