@@ -9,13 +9,14 @@ make_debian_root() {
     say "Installing Debian with Slurm into $1"
     # shellcheck source=/dev/null
     debootstrap --variant=minbase \
-        --include=systemd-sysv,dbus,sudo,curl,man-db,procps,tzdata,rpm,munge,slurmctld,slurmd,slurm-client \
+        --include=systemd-sysv,dbus,sudo,curl,man-db,procps,tzdata,munge,slurmctld,slurmd,slurm-client \
         "$(. /etc/os-release && echo "$VERSION_CODENAME")" "$1" >/dev/null || return
     # The archive's own Slurm may be older than this machine's, which the plugin is built for.
     cp /etc/apt/sources.list.d/debian.sources "$1/etc/apt/sources.list.d" 2>/dev/null && : >"$1/etc/apt/sources.list"
     printf '#!/bin/sh\nexit 101\n' | install /dev/stdin "$1/usr/sbin/policy-rc.d"
     chroot "$1" sh -ec 'apt-get update -qq
         DEBIAN_FRONTEND=noninteractive apt-get upgrade -qq -y >/dev/null
+        DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends rpm dnf >/dev/null
         apt-get clean
         rm -r /usr/sbin/policy-rc.d /var/lib/apt/lists
         systemctl -q disable slurmctld slurmd
@@ -107,6 +108,12 @@ follow() {
     [ -n "$commands" ] || die "docs/$1 has no commands under \"$2\""
     say "  $3: $1, $2"
     as admin "$3" "set -x; $commands" >"$WORK/output" 2>&1 </dev/null || die "$(cat "$WORK/output")"
+}
+
+# follow_inline HOST COMMAND: runs a command that install.md gives within a sentence.
+follow_inline() {
+    grep -qF "\`$2\`" docs/install.md || die "docs/install.md does not say: $2"
+    check "$2" as admin "$1" "$2"
 }
 
 # configure_slurm HOST CONTROLLERS NODE: a plain Slurm that runs as the slurm user and knows nothing of Spulse.

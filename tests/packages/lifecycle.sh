@@ -1,6 +1,6 @@
 # shellcheck shell=bash disable=SC2016
 # The life of the packages on a host that is controller, node and aggregator at once. The caller
-# sets `format` to deb or rpm, and defines install_packages, upgrade_packages and remove_packages.
+# sets `format` to deb or rpm, and defines install_packages, upgrade_packages, swap_plugin and remove_packages.
 
 slurmctld_pid() { on head 'systemctl show --value -p MainPID slurmctld'; }
 slurm_files() { on head 'cd /etc/slurm; find . -type f | sort | xargs cksum'; }
@@ -75,6 +75,16 @@ install_packages
 on head 'systemctl enable -q --now spulse; systemctl restart slurmd'
 eventually "the history, with the job that Slurm still remembers" is_reported head 4
 eventually "a clean bill of health" is_healthy head
+
+say "  changing to the plugin for another Slurm release"
+mkdir "$WORK/other"
+cp target/portable/{libspulse.so,plugin.notices} "$WORK/other"
+printf '%s\n' 'Major: 99' 'Minor: 05' 'Micro: 1' >"$WORK/other/META"
+packaging/slurm-version.sh "$WORK/other" >"$WORK/other/slurm-version"
+PORTABLE_DIR=$WORK/other PACKAGES_DIR=$WORK/other SLURM_SOURCE=$WORK/other "packaging/build/$format.sh" plugin >/dev/null
+deliver head "$WORK"/other/*."$format"
+swap_plugin
+check "it replaces the old one, and is switched on" on head 'cd /usr/lib/spulse; ls; test "$(echo *)" = "libspulse.so slurm-99.05.1"'
 
 remove_packages
 follow install.md "Remove every trace" head

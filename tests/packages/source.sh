@@ -1,6 +1,6 @@
 # shellcheck shell=bash disable=SC2016
 # The ways to install from source, each from outside the checkout. To keep this to minutes, two of
-# them do not optimise, and all use the RocksDB that `make packages` compiled.
+# them do not optimise, and those take RocksDB from the cache in place of compiling the bundled source.
 
 checkout=$PWD
 check "make install works" make install DESTDIR="$WORK/root" PREFIX=/opt/spulse
@@ -9,12 +9,8 @@ check "it leaves a working program, unit and plugin link" bash -ec '
     grep -x "ExecStart=/opt/spulse/bin/spulse serve" opt/spulse/lib/systemd/system/spulse.service
     test -f ".$(readlink usr/lib/*/slurm-wlm/jobcomp_spulse.so)"' - "$WORK/root"
 
-# That archive is linked with the C++ library of the compiler that made it.
-ROCKSDB_LIB_DIR=$WORK/lib ROCKSDB_STATIC=1
-mkdir "$ROCKSDB_LIB_DIR"
-ln -s "$SPULSE_CACHE"/rocksdb-*-static-gcc14-glibc2.28/lib/librocksdb.a \
-    "$SPULSE_CACHE"/toolchain-gcc14-glibc2.28/static/libstdc++.a "$ROCKSDB_LIB_DIR"
-export ROCKSDB_LIB_DIR ROCKSDB_STATIC
+ROCKSDB_LIB_DIR=$(scripts/rocksdb static)/lib
+export ROCKSDB_LIB_DIR ROCKSDB_STATIC=1
 unset ROCKSDB_INCLUDE_DIR
 cd "$WORK" || exit
 
