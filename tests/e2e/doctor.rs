@@ -10,7 +10,12 @@ const DOCTOR: &str = "SANDBOX_HOST=slurmctld spulse doctor --config $SANDBOX/spu
 /// Each finding as "level check: detail. Fix: fix". The command must fail exactly when one is an error.
 #[track_caller]
 fn findings(sandbox: &Sandbox) -> Vec<String> {
-    let output = sandbox.try_run(DOCTOR);
+    findings_of(sandbox, DOCTOR)
+}
+
+#[track_caller]
+fn findings_of(sandbox: &Sandbox, command: &str) -> Vec<String> {
+    let output = sandbox.try_run(command);
     let rows: Vec<Value> = serde_json::from_slice(&output.stdout).unwrap_or_else(|_| panic!("{output:?}"));
     assert_eq!(output.status.success(), rows.iter().all(|row| row["level"] != "error"), "{output:?}");
     let line = |row: &Value| {
@@ -21,10 +26,14 @@ fn findings(sandbox: &Sandbox) -> Vec<String> {
     rows.iter().map(line).collect()
 }
 
-/// Some finding has each pattern's parts, which `*` separates.
 #[track_caller]
 fn assert_finds(sandbox: &Sandbox, patterns: &[&str]) {
-    let found = findings(sandbox);
+    assert_has(&findings(sandbox), patterns);
+}
+
+/// Some finding has each pattern's parts, which `*` separates.
+#[track_caller]
+fn assert_has(found: &[String], patterns: &[&str]) {
     for pattern in patterns {
         let fits = |line: &String| pattern.split('*').all(|part| line.contains(part));
         assert!(found.iter().any(fits), "no {pattern:?} in {found:#?}");
@@ -52,6 +61,7 @@ fn doctor_passes_a_sound_cluster_and_names_a_node_that_never_reports() {
     c.wait_node("n2", "drained");
     c.write("plugstack.conf", plugstack);
     wait_until("n2 to be missed", || findings(&c).iter().any(|line| line.contains("have never reported: n2.")));
+    assert_finds(&c, &["warning nodes*never reported: n2*slurmd needs a restart"]);
     c.restart("n2");
     wait_until("every check to pass", || findings(&c).iter().all(|line| line.starts_with("ok")));
     assert_finds(&c, &["ok plugin*will load in this Slurm", "ok nodes*reporting: 2", "ok disk*the spool /spool"]);
@@ -73,7 +83,13 @@ fn doctor_tells_before_slurmctld_starts_whether_the_plugin_will_load() {
     let c = Cluster::builder().build();
     assert_finds(&c, &["ok plugin*will load", "error daemon*systemctl enable --now spulse"]);
     c.start("spulse");
-    assert_finds(&c, &["ok daemon", "warning controller*restart slurmctld", "warning plugstack.conf*optional "]);
+    assert_finds(
+        &c,
+        &["ok daemon", "warning controller*restart slurmctld", "warning plugstack.conf*optional /usr/lib/"],
+    );
+    // As `make install` leaves it, under the program's own prefix.
+    c.write("lib/spulse/libspulse.so", "");
+    assert_finds(&c, &["warning plugstack.conf*optional /lib/spulse/libspulse.so"]);
 
     let (major, minor) = artifacts::slurm_release();
     for (release, expected) in [(format!("{major}.{minor:02}.99"), "warning"), ("99.05.1".into(), "error")] {
@@ -166,6 +182,26 @@ fn doctor_checks_certificates_and_munge() {
     let expected =
         ["warning certificate*copy.crt expires", "error certificate*chmod 600", "error daemon: https:*certificate"];
     assert_finds(&c, &expected);
+    assert_has(&findings_later(&c, "+4d"), &["error certificate*copy.crt expired*spulse certificate --force"]);
+
+    append(&c, "slurm.conf", "SlurmUser=bob");
+    c.run("chmod 600 $SANDBOX/copy.crt");
+    assert_finds(&c, &["error certificate*bob cannot read /copy.crt*chown bob /copy.crt"]);
+}
+
+/// The findings of a host whose clock is off by so much.
+#[track_caller]
+fn findings_later(sandbox: &Sandbox, offset: &str) -> Vec<String> {
+    findings_of(sandbox, &format!("faketime --exclude-monotonic -f {offset} env {DOCTOR}"))
+}
+
+#[test]
+fn doctor_finds_a_clock_that_differs_from_the_daemons() {
+    let s = Sandbox::with_aggregator("");
+    s.write("slurm.conf", "ClusterName=test");
+    assert_eq!(findings(&s).iter().find(|line| line.contains(" clock:")), None);
+    assert_has(&findings_later(&s, "+1h"), &["warning clock*the daemon's by +3*chrony"]);
+    assert_has(&findings_later(&s, "-1h"), &["warning clock*the daemon's by -3*chrony"]);
 }
 
 /// Whoever removes a `#` must get a file that the daemon accepts.

@@ -1,6 +1,9 @@
 //! Checks Slurm's side of this host: its files, the plugin, and what the plugin will need.
 
-use std::path::{Path, PathBuf};
+use std::{
+    env,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context, Result};
 use nix::{sys::statvfs::statvfs, unistd::User};
@@ -18,7 +21,6 @@ use crate::{
     model::finding::{self, error, ok, warning},
 };
 
-const INSTALLED: &str = "/usr/lib/spulse/libspulse.so";
 /// The plugin leaves this much of its spool's disk free, or a tenth of a small one.
 const SPOOL_FLOOR_MIB: u64 = 1024;
 
@@ -65,6 +67,13 @@ pub fn examine(file: &Path, request: &mut ExamineRequest, findings: &mut Vec<Fin
         examination.findings.extend(outcome.err().map(|cause| error(check, format!("{cause:#}"), fix)));
     }
     examination.daemons
+}
+
+/// Where `make install` has put the plugin, under this program's prefix, or else where the packages put it.
+fn installed() -> String {
+    const LIBRARY: &str = "lib/spulse/libspulse.so";
+    let beside = env::current_exe().ok().and_then(|program| Some(program.parent()?.parent()?.join(LIBRARY)));
+    beside.filter(|library| library.exists()).map_or(format!("/usr/{LIBRARY}"), |library| library.display().to_string())
 }
 
 impl Examination<'_> {
@@ -118,7 +127,7 @@ impl Examination<'_> {
         let file = self.file.with_file_name("").join(self.settings.get("PlugStackConfig").unwrap_or("plugstack.conf"));
         let lines = if file.exists() { spank_lines(&file, 0)? } else { Vec::new() };
         let Some(line) = lines.first() else {
-            let fix = format!("add the line `optional {INSTALLED}` to {}, then restart slurmd", file.display());
+            let fix = format!("add the line `optional {}` to {}, then restart slurmd", installed(), file.display());
             self.findings.push(warning("plugstack.conf", "does not load the plugin, so usage is not measured", fix));
             return Ok(());
         };
@@ -158,7 +167,8 @@ impl Examination<'_> {
         };
         let Some(path) = self.slurm.locate(library) else {
             let wanted = self.slurm.plugin_folders[0].join(library);
-            let fix = format!("install the plugin's package here, or link it: ln -s {INSTALLED} {}", wanted.display());
+            let fix =
+                format!("install the plugin's package here, or link it: ln -s {} {}", installed(), wanted.display());
             self.findings.push(error("plugin", format!("{} is missing. {harm}", wanted.display()), fix));
             return None;
         };
