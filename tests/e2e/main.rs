@@ -29,4 +29,5 @@ mod restarts;
 mod shuffle;
 mod spank;
 mod standard;
+mod trial;
 mod why;
