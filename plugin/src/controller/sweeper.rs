@@ -91,6 +91,9 @@ struct Sweeper {
     /// The term of the last complete snapshot. Without one, what has been sent is unknown.
     snapshot_term: Option<u64>,
     next_snapshot: Instant,
+    /// A change of privileges forces a pass over the associations, but those are spaced as snapshots are.
+    new_privileges: bool,
+    next_forced: Instant,
 }
 
 pub fn run(side: &Side, controller: &Controller) {
@@ -104,6 +107,8 @@ pub fn run(side: &Side, controller: &Controller) {
         poll: Pace::new(POLL_SHARE),
         snapshot_term: None,
         next_snapshot: Instant::now(),
+        new_privileges: false,
+        next_forced: Instant::now(),
     };
     loop {
         // Slurm loads us halfway through reading its state. Once it answers a request, that is over.
@@ -163,9 +168,15 @@ impl Sweeper {
             sent.jobs.polled(sweep, &poll)?;
         }
         // Nothing stamps a change of fair share or of a limit.
-        let mut urgent = snapshot;
-        paced(&mut self.privileges, snapshot, i64::MAX, || sent.accounting.privileges(sweep).map(|new| urgent |= new))?;
-        paced(&mut self.accounting, urgent, i64::MAX, || sent.accounting.pass(sweep))?;
+        let changed = &mut self.new_privileges;
+        paced(&mut self.privileges, snapshot, i64::MAX, || {
+            sent.accounting.privileges(sweep).map(|new| *changed |= new)
+        })?;
+        let (forced, forced_meter) = (snapshot || self.new_privileges && began >= self.next_forced, Meter::start());
+        paced(&mut self.accounting, forced, i64::MAX, || sent.accounting.pass(sweep))?;
+        if forced {
+            (self.new_privileges, self.next_forced) = (false, began + forced_meter.cost().div_f64(SNAPSHOT_SHARE));
+        }
         let period = if reading { self.jobs.wait(!sent.jobs.calm) } else { self.poll.wait(true) };
         side.sweep_period_ms.store(period.as_millis() as u64, Relaxed);
 

@@ -1,13 +1,13 @@
 //! slurmctld with no job completion plugin, with ours and with jobcomp/filetxt, each time restored
 //! from the same long queue and then given jobs as fast as it takes them.
 
-use std::thread::{available_parallelism, sleep};
+use std::thread::{available_parallelism, scope, sleep};
 use std::{fs, time::Duration};
 
 use spulse_tests::measure::{cpu_seconds, duration, figure, median, memory_mb};
 use spulse_tests::wait_until;
 
-use super::{Site, limit_row, megabytes, outages, percent, ratio_row, row, spy};
+use super::{Site, limit_row, locks::after_a_sweep, megabytes, outages, percent, ratio_row, row, spy};
 
 const JOBS: u64 = 3_000;
 const FILETXT: &str = "JobCompType=jobcomp/filetxt\nJobCompLoc=$SANDBOX/jobcomp.txt";
@@ -16,10 +16,6 @@ struct Round {
     rate: f64,
     cpu_per_job: f64,
     hook: f64,
-    /// The share of the time for which the plugin kept others from a lock, in its sweeps and in its hook.
-    locked: f64,
-    /// Its threads' share of all the machine's CPU time.
-    cpu: f64,
     memory: f64,
 }
 
@@ -47,10 +43,7 @@ pub fn measure(site: &Site) {
         "within noise, or 1%",
         Some(loss < noise.max(0.01)),
     );
-    // Two rates can't show 1% on a noisy machine, but the plugin can slow Slurm only by taking a lock or a CPU from it.
-    let (locked, cpu) = (mean(&ours, |round| round.locked), mean(&ours, |round| round.cpu));
-    limit_row("Share of that time in the hook or with a lock", locked, "", 0.01, percent);
-    limit_row("Share of the machine's CPUs that the plugin's threads take meanwhile", cpu, "", 0.01, percent);
+    shares_under_load(site, &spulse);
     let [with, without] = [&ours, &bare].map(|rounds| duration(mean(rounds, |round| round.cpu_per_job)));
     row("slurmctld's CPU time for each of those", &with, &format!("no plugin, {without}"), "", None);
 
@@ -94,17 +87,38 @@ fn round(site: &Site, jobcomp: &str) -> Round {
     });
     let memory = readings.fold(f64::MAX, f64::min);
 
-    let (cpu, own_cpu) = (cpu_seconds(pid), plugin_cpu_seconds(pid));
+    let cpu = cpu_seconds(pid);
     let window = spy::watch(c, || _ = site.load("cycle", JOBS));
     assert_eq!(window.end_hooks.len() as u64, JOBS);
     Round {
         rate: JOBS as f64 / window.seconds,
         cpu_per_job: (cpu_seconds(pid) - cpu) / JOBS as f64,
-        locked: window.plugin_holds.iter().chain(&window.end_hooks).sum::<f64>() / window.seconds,
-        cpu: (plugin_cpu_seconds(pid) - own_cpu) / window.seconds / available_parallelism().unwrap().get() as f64,
         hook: median(window.end_hooks),
         memory,
     }
+}
+
+/// Two rates can't show 1% on a noisy machine, but the plugin can slow Slurm only by taking a lock or a CPU from it.
+fn shares_under_load(site: &Site, jobcomp: &str) {
+    let c = &site.cluster;
+    restart(site, jobcomp);
+    let pid = c.pid("slurmctld");
+    let (window, cpu) = scope(|scope| {
+        let two_sweeps = scope.spawn(|| {
+            after_a_sweep(c);
+            let before = plugin_cpu_seconds(pid);
+            (spy::watch(c, || (0..2).for_each(|_| _ = after_a_sweep(c))), plugin_cpu_seconds(pid) - before)
+        });
+        while !two_sweeps.is_finished() {
+            site.load("cycle", JOBS / 3);
+        }
+        two_sweeps.join().unwrap()
+    });
+    assert!(cpu > 0.0 && !window.end_hooks.is_empty());
+    let locked = window.plugin_holds.iter().chain(&window.end_hooks).sum::<f64>() / window.seconds;
+    let cpu = cpu / window.seconds / available_parallelism().unwrap().get() as f64;
+    limit_row("Share of time in the hook or with a lock, at that rate", locked, "", 0.01, percent);
+    limit_row("Share of the machine's CPUs that the plugin's threads take, at that rate", cpu, "", 0.01, percent);
 }
 
 fn plugin_cpu_seconds(pid: i32) -> f64 {

@@ -66,13 +66,13 @@ pub fn measure(site: &Site) {
 }
 
 #[derive(Clone, Copy)]
-struct Totals {
+pub struct Totals {
     sweeps: f64,
     lock_seconds: f64,
 }
 
 /// Waits for a sweep to end, so that a window holds whole sweeps.
-fn after_a_sweep(c: &Cluster) -> Totals {
+pub fn after_a_sweep(c: &Cluster) -> Totals {
     let read = || {
         let text = c.get("/metrics");
         let own: Vec<_> = text.lines().filter(|line| line.starts_with("spulse_plugin_")).collect();
