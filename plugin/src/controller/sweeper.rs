@@ -27,6 +27,8 @@ const JOB_SHARE: f64 = 0.001;
 const NODE_SHARE: f64 = 0.0003;
 const TABLE_SHARE: f64 = 0.0002;
 const ACCOUNTING_SHARE: f64 = 0.0001;
+/// Higher, since someone who is no longer an operator must soon stop seeing everything.
+const PRIVILEGE_SHARE: f64 = 0.0003;
 /// For the public API, by the time that its calls take, of which the lock time is a part.
 const POLL_SHARE: f64 = 0.009;
 /// However often the aggregator asks, snapshots take no more than this.
@@ -102,7 +104,7 @@ pub fn run(side: &Side, controller: &Controller) {
         jobs: Pace::new(JOB_SHARE),
         nodes: Pace::new(NODE_SHARE),
         tables: Pace::new(TABLE_SHARE),
-        privileges: Pace::new(ACCOUNTING_SHARE),
+        privileges: Pace::new(PRIVILEGE_SHARE),
         accounting: Pace::new(ACCOUNTING_SHARE),
         poll: Pace::new(POLL_SHARE),
         snapshot_term: None,
