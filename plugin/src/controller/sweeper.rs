@@ -96,6 +96,7 @@ struct Sweeper {
     /// A change of privileges forces a pass over the associations, but those are spaced as snapshots are.
     new_privileges: bool,
     next_forced: Instant,
+    edits: u64,
 }
 
 pub fn run(side: &Side, controller: &Controller) {
@@ -111,6 +112,7 @@ pub fn run(side: &Side, controller: &Controller) {
         next_snapshot: Instant::now(),
         new_privileges: false,
         next_forced: Instant::now(),
+        edits: 0,
     };
     loop {
         // Slurm loads us halfway through reading its state. Once it answers a request, that is over.
@@ -157,7 +159,10 @@ impl Sweeper {
                 sent.tables.small(sweep, controller.tables()?)
             })?;
             paced(&mut self.nodes, snapshot, node_stamp, || if nodes { sent.nodes.pass(sweep) } else { Ok(()) })?;
-            // The scheduler moves the jobs' stamp whenever it looks at the queue. A start moves the nodes' too.
+            // The scheduler moves the jobs' stamp whenever it looks at the queue. A start moves the nodes' too,
+            // and a user's edit shows in the count of requests.
+            let edits = side.watch.edits();
+            sent.jobs.calm &= mem::replace(&mut self.edits, edits) == edits;
             let calm = self.jobs.due(began, job_stamp) && sent.jobs.is_calm(sweep)?;
             let job_stamp = if calm { node_stamp } else { job_stamp };
             paced(&mut self.jobs, snapshot, job_stamp, || if jobs { sent.jobs.pass(sweep) } else { Ok(()) })?;

@@ -8,7 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use spulse_proto::ingest::event::Kind;
+use spulse_proto::ingest::{Rpc, event::Kind};
 
 use super::{Side, channel::Message};
 use crate::{
@@ -29,12 +29,18 @@ pub struct Watch {
     answering_term: AtomicU64,
     /// Since when it has kept us waiting, in milliseconds since the epoch; 0 if it has not.
     waiting_since: AtomicI64,
+    /// How many requests it has served that may have changed a job.
+    edits: AtomicU64,
 }
 
 impl Watch {
     /// An answer shows that slurmctld has finished starting.
     pub fn has_answered(&self, term: u64) -> bool {
         self.answering_term.load(Relaxed) == term
+    }
+
+    pub fn edits(&self) -> u64 {
+        self.edits.load(Relaxed)
     }
 
     pub fn blocked_ms(&self) -> u64 {
@@ -63,6 +69,7 @@ pub fn run(side: &Side, controller: &'static Controller) {
         controller.term().filter(|&now| now == term).ok_or(Halt::Pause)?;
         next_statistics = Instant::now() + STATISTICS_EVERY;
         watch.answering_term.store(term, Relaxed);
+        watch.edits.store(edits(&statistics.rpcs_by_type), Relaxed);
         statistics.controller_start_time = controller_start_time;
         if side.channel.is_calm() {
             side.channel.push(Message::Events(vec![Kind::Statistics(statistics)]));
@@ -80,5 +87,22 @@ pub fn run(side: &Side, controller: &'static Controller) {
             status::raise(Topic::Unanswered, format!("slurmctld does not answer its own plugin. {remedy}"));
         }
         thread::sleep(if answered { LOCKS_EVERY } else { RETRY_AFTER });
+    }
+}
+
+fn edits(rpcs: &[Rpc]) -> u64 {
+    let only_looks = |rpc: &&Rpc| ["_INFO", "_PING", "_REGISTRATION"].iter().any(|word| rpc.name.contains(word));
+    rpcs.iter().filter(|rpc| !only_looks(rpc)).map(|rpc| u64::from(rpc.count)).sum()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_hold_or_a_cancellation_is_an_edit_and_squeue_is_not() {
+        let count = |name: &str| edits(&[Rpc { name: name.into(), count: 1, total_us: 0 }]);
+        assert_eq!(["REQUEST_UPDATE_JOB", "REQUEST_KILL_JOB", "REQUEST_SUBMIT_BATCH_JOB"].map(count), [1; 3]);
+        assert_eq!(["REQUEST_JOB_INFO", "REQUEST_STATS_INFO", "MESSAGE_NODE_REGISTRATION_STATUS"].map(count), [0; 3]);
     }
 }

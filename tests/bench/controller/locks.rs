@@ -3,8 +3,8 @@
 use std::thread::{scope, sleep};
 use std::time::Duration;
 
-use spulse_tests::measure::{duration, median, percentile};
-use spulse_tests::{Cluster, eventually};
+use spulse_tests::measure::{duration, median, percentile, seconds};
+use spulse_tests::{Cluster, eventually, wait_until};
 
 use super::{Site, limit_row, percent, ratio_row, row, site::has_endpoints, spy};
 
@@ -63,6 +63,9 @@ pub fn measure(site: &Site) {
     let quiet = spy::watch(c, || sleep(QUIET));
     let share = total(&quiet.plugin_holds) / quiet.seconds;
     limit_row("Share of time that a lock is held, with no new jobs", share, &polling, 0.000_5, percent);
+    c.run("scontrol update JobId=1 JobName=renamed");
+    let shown = seconds(|| wait_until("the edit", || c.get("/api/v1/jobs?ids=1").contains("renamed")));
+    limit_row("An edit to one job then shows after", shown, "", 10.0, duration);
 }
 
 #[derive(Clone, Copy)]
