@@ -16,6 +16,14 @@
 
 #define GID 100
 
+#if SLURM_VERSION_NUMBER >= SLURM_VERSION_NUM(26, 5, 0)
+#define ID_OF(answer) ((answer).step_id)
+#elif SLURM_VERSION_NUMBER >= SLURM_VERSION_NUM(25, 11, 0)
+#define ID_OF(answer) ((answer).step_id.job_id)
+#else
+#define ID_OF(answer) ((answer).job_id)
+#endif
+
 static void check(int failed, const char *what)
 {
 	if (failed) {
@@ -24,7 +32,8 @@ static void check(int failed, const char *what)
 	}
 }
 
-static uint32_t submit(int number, uid_t uid, int runs, int batch)
+/* A batch job is cancelled at once, unless it runs. */
+static void submit(int number, uid_t uid, int runs, int batch)
 {
 	char name[32], partition[16], *environment[] = { "PATH=/bin" };
 	job_desc_msg_t job;
@@ -52,15 +61,15 @@ static uint32_t submit(int number, uid_t uid, int runs, int batch)
 		job.alloc_node = "login1";
 		check(slurm_allocate_resources(&job, &allocation), "allocate");
 		slurm_free_resource_allocation_response_msg(allocation);
-		return 0;
+		return;
 	}
 	job.script = "#!/bin/sh\nsleep 2\n";
 	job.environment = environment;
 	job.env_size = 1;
 	check(slurm_submit_batch_job(&job, &answer), "submit");
-	uint32_t id = answer->job_id;
+	if (!runs)
+		check(slurm_kill_job(ID_OF(*answer), SIGKILL, 0), "cancel");
 	slurm_free_submit_response_response_msg(answer);
-	return id;
 }
 
 int main(int argc, char **argv)
@@ -76,10 +85,7 @@ int main(int argc, char **argv)
 		/* Each user submits a run of jobs. MUNGE vouches for the effective uid. */
 		uid_t uid = first_uid + number * users / count;
 		check(seteuid(0) || seteuid(uid), "seteuid");
-		int runs = churn && number % 10 == 0;
-		uint32_t id = submit(number, uid, runs, !fill);
-		if (!fill && !runs)
-			check(slurm_kill_job(id, SIGKILL, 0), "cancel");
+		submit(number, uid, churn && number % 10 == 0, !fill);
 		if (churn)
 			usleep(200000);
 	}
