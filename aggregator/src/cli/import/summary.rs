@@ -127,7 +127,12 @@ impl Summary {
         writeln!(out, "{added} added, {updated} updated, {known} known already, {rejected} rejected.")?;
         match self.import {
             _ if self.dry_run => writeln!(out, "This was a dry run: nothing was stored."),
-            Some(number) if added + updated > 0 => writeln!(out, "To take it back: spulse import --undo {number}"),
+            Some(number) if added + updated > 0 => {
+                writeln!(
+                    out,
+                    "To take it back: spulse import --undo {number}, with the same --data-dir or --server if any."
+                )
+            }
             _ => Ok(()),
         }
     }
