@@ -128,10 +128,7 @@ impl Summary {
         match self.import {
             _ if self.dry_run => writeln!(out, "This was a dry run: nothing was stored."),
             Some(number) if added + updated > 0 => {
-                writeln!(
-                    out,
-                    "To take it back: spulse import --undo {number}, with the same --data-dir or --server if any."
-                )
+                writeln!(out, "To take it back, with the same --data-dir or --server: spulse import --undo {number}")
             }
             _ => Ok(()),
         }
