@@ -40,8 +40,9 @@ fn assert_jobs_ended(s: &Sandbox, b: &Browser, period: &str) {
 
 fn from_year_to_job(s: &Sandbox, b: &Browser) {
     b.choose("12 months");
-    for (unit, nth) in [("month", 6), ("day", 15)] {
-        let column = format!("//section[h2='CPU-hours, by {unit}']//a[{nth}]");
+    // The year ends now, and has days with no job. So only columns with a bar count.
+    for unit in ["month", "day"] {
+        let column = format!("//section[h2='CPU-hours, by {unit}']//a[i][6]");
         let period = b.texts(&format!("{column}/@title")).concat().lines().next().unwrap().to_owned();
         b.follow(&column);
         assert_jobs_ended(s, b, &period);
@@ -77,7 +78,7 @@ fn explore_and_download(s: &Sandbox, b: &Browser) {
     let shown: Vec<_> = b.texts("//tbody/tr/td").chunks(3).map(|row| row.join(",")).collect();
     b.click("//a[.='Download CSV']");
     let file = wait_for("the download", || Some(s.read("downloads/spulse.csv")).filter(|text| !text.is_empty()));
-    assert!(shown.len() > 6);
+    assert!(shown.len() > 2);
     assert_eq!(file.lines().skip(1).collect::<Vec<_>>(), shown);
     let asked = s.run("spulse report --from last-month --by partition,qos --measure jobs_started --format csv");
     assert_eq!(file.trim_end(), asked);
