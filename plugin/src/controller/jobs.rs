@@ -159,15 +159,14 @@ impl JobSweep {
         ids.retain(|&id| self.position(id).is_err());
         ids.sort_unstable();
         ids.dedup();
-        let in_order = self.known.last().zip(ids.first()).is_none_or(|(last, &first)| last.id < first);
+        let Some(&first) = ids.first() else { return };
+        let in_order = self.known.partition_point(|known| known.id < first);
         if self.known.capacity() < self.known.len() + ids.len() {
             // Doubling would waste megabytes on a large queue.
             self.known.reserve_exact(ids.len() + self.known.len() / 8);
         }
         self.known.extend(ids.into_iter().map(|id| Known { id, ..Known::default() }));
-        if !in_order {
-            self.known.sort_unstable_by_key(|known| known.id);
-        }
+        self.known[in_order..].sort_unstable_by_key(|known| known.id);
     }
 
     /// Whether the last pass found nothing, and no job has come, ended or gone since.

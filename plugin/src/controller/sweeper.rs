@@ -23,9 +23,9 @@ const TICK: Duration = Duration::from_millis(100);
 const BETWEEN_SLICES: Duration = Duration::from_micros(200);
 /// Shares of the time for which each pass may hold locks. They add up to less than 0.2%, and the first three,
 /// which are for the scheduler's own locks, to 0.03% when idle.
-const JOB_SHARE: f64 = 0.001;
-const NODE_SHARE: f64 = 0.0003;
-const TABLE_SHARE: f64 = 0.0002;
+const JOB_SHARE: f64 = 0.0012;
+const NODE_SHARE: f64 = 0.0002;
+const TABLE_SHARE: f64 = 0.0001;
 const ACCOUNTING_SHARE: f64 = 0.0001;
 /// Higher, since someone who is no longer an operator must soon stop seeing everything.
 const PRIVILEGE_SHARE: f64 = 0.0003;

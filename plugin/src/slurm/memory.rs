@@ -4,6 +4,8 @@ use std::{ffi::c_char, slice};
 
 /// No string is read past this, so that a malformed one can't hold a lock for long.
 const LONGEST: usize = 1 << 20;
+/// A processor drops prefetches while it is busy with earlier misses. Later rounds are quick, and get the rest.
+const PREFETCH_ROUNDS: usize = 16;
 
 /// # Safety
 /// `string` must be null, or a C string that outlives the result.
@@ -80,8 +82,7 @@ impl<const PARTS: usize> Trail<PARTS> {
     /// Fetches `sizes[i]` bytes of each record's part `i`.
     #[inline]
     pub(super) fn prefetch<'a>(trails: impl Iterator<Item = &'a Self> + Clone, sizes: [usize; PARTS]) {
-        // A processor drops prefetches while it is busy with earlier misses. Later rounds are quick, and get the rest.
-        for trail in std::iter::repeat_n(trails, 4).flatten() {
+        for trail in std::iter::repeat_n(trails, PREFETCH_ROUNDS).flatten() {
             for (start, size) in trail.0.into_iter().zip(sizes).filter(|&(start, _)| start != 0) {
                 (start & !63..start + size).step_by(64).for_each(prefetch);
             }
@@ -89,17 +90,18 @@ impl<const PARTS: usize> Trail<PARTS> {
     }
 }
 
+/// To the first level, although a slice fits only in the second: AMD's processors drop most hints for that one.
 #[inline]
 fn prefetch(address: usize) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: a prefetch is only a hint, and is valid for any address.
     unsafe {
-        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(address as *const i8);
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address as *const i8);
     }
     #[cfg(target_arch = "aarch64")]
     // SAFETY: as above.
     unsafe {
-        std::arch::asm!("prfm pldl2keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
+        std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
     }
     let _ = address;
 }
