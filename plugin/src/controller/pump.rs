@@ -16,7 +16,10 @@ use crate::{
 };
 
 /// The pump polls, because waking a blocked receiver would cost the hook a mutex and a system call.
-const DRAIN_EVERY: Duration = Duration::from_millis(20);
+/// Each batch wakes three more threads and makes the aggregator sync, so it polls often only in a flood.
+const DRAIN_EVERY: Duration = Duration::from_millis(100);
+const DRAIN_FLOOD_EVERY: Duration = Duration::from_millis(10);
+const FLOOD_EVENTS: usize = 256;
 /// Bounds the list of ended jobs while the sweeper is not taking it.
 const MAX_ENDED: usize = 1 << 19;
 
@@ -41,6 +44,7 @@ pub fn run(side: &Side, controller: &'static Controller) {
     };
     let mut names = NameCache::new(controller);
     loop {
+        let mut events = 0;
         while let Some((time_ms, message)) = side.channel.pop() {
             super::fault_for_tests("pump");
             if let Message::End(job) = &message {
@@ -49,10 +53,13 @@ pub fn run(side: &Side, controller: &'static Controller) {
                     ended.push(job.numbers.id);
                 }
             }
-            convert(message, &mut names, |kind| pump.add(time_ms, kind));
+            convert(message, &mut names, |kind| {
+                pump.add(time_ms, kind);
+                events += 1;
+            });
         }
         pump.flush();
-        thread::sleep(DRAIN_EVERY);
+        thread::sleep(if events < FLOOD_EVENTS { DRAIN_EVERY } else { DRAIN_FLOOD_EVERY });
     }
 }
 
