@@ -4,6 +4,7 @@ use std::io::{self, Write};
 
 use anyhow::Result;
 use serde_json::{Value, json};
+use spulse_history::Filter;
 use spulse_proto::v1::{
     Attempt, CatalogRequest, Freshness, Job, ListAttemptsRequest, Period, ReportRequest, ReportResponse, Selection,
     SummaryLine, SummaryRequest, SummaryResponse, history_client::HistoryClient,
@@ -177,7 +178,7 @@ async fn html(mut client: HistoryClient<super::connect::Channel>, selection: Sel
 
 /// The jobs with that id which Slurm may have forgotten, each as its last attempt left it.
 pub async fn forgotten_jobs(live: &LiveArgs, id: &str) -> Result<Vec<Job>> {
-    let clusters = (!live.clusters.is_empty()).then(|| format!("cluster={}", live.clusters.join(",")));
+    let clusters = (!live.clusters.is_empty()).then(|| Filter::of("cluster", &live.clusters).to_string());
     let selection = Some(Selection { r#where: clusters.into_iter().collect(), ..Selection::default() });
     let request = ListAttemptsRequest { selection, job: id.into(), page_size: u32::MAX, ..Default::default() };
     let mut jobs: Vec<Job> = Vec::new();
@@ -203,10 +204,7 @@ fn warn(has_data: bool, subject: &str, period: &Option<Period>, freshness: &[Fre
     if !has_data {
         eprintln!("spulse: there is no {subject}data for {} that matches", label(period));
     }
-    // A history that was only imported needs no controller.
-    if !freshness.is_empty() {
-        output::warn_if_stale(freshness);
-    }
+    output::warn_of_trouble(freshness);
 }
 
 fn label(period: &Option<Period>) -> &str {

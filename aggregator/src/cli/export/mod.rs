@@ -16,7 +16,7 @@ use spulse_proto::v1::ExportAttemptsRequest;
 
 use super::{
     connect::Client,
-    output::{csv_error, inert},
+    output::{self, csv_error, inert},
     report::{SelectionArgs, connect},
 };
 
@@ -58,8 +58,9 @@ pub async fn run(Args { selection, output, format, client }: Args) -> Result<()>
     let mut parts = connect(&client).await?.export_attempts(request).await?.into_inner();
     // A mistake in the request shows in the first answer, and must not cost the file's old contents.
     let mut part = parts.message().await?;
-    if part.is_none() {
-        eprintln!("spulse: no attempts match");
+    match &part {
+        Some(first) => output::warn_of_trouble(&first.freshness),
+        None => eprintln!("spulse: no attempts match"),
     }
     let mut writer = Writer::new(format, BufWriter::with_capacity(1 << 16, open(output.as_deref())?))?;
     while let Some(response) = part {

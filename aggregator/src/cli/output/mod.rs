@@ -92,6 +92,11 @@ pub fn warn_if_stale(freshness: &[Freshness]) {
     if freshness.is_empty() {
         eprintln!("spulse: {}", words::NO_CLUSTER);
     }
+    warn_of_trouble(freshness);
+}
+
+/// The same for a history, which needs no controller if it was only imported.
+pub fn warn_of_trouble(freshness: &[Freshness]) {
     for cluster in freshness.iter().filter(|cluster| cluster.stale || !cluster.trouble.is_empty()) {
         eprintln!("spulse: {}: {}", printable(&cluster.cluster), words::freshness(cluster));
     }

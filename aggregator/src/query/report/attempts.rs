@@ -1,6 +1,6 @@
 //! The attempts themselves: a page of them, or all.
 
-use std::ops::ControlFlow;
+use std::{mem, ops::ControlFlow};
 
 use spulse_history::{self as history, Attempt, Ending, Source};
 use spulse_proto::v1::{
@@ -42,15 +42,17 @@ impl Query {
         mut send: impl FnMut(ExportAttemptsResponse) -> ControlFlow<()>,
     ) -> Result<()> {
         let setting = Setting::new(self, viewer, request.selection.as_ref())?.for_jobs();
+        let mut freshness = setting.freshness();
+        let mut send =
+            |attempts, packed| send(ExportAttemptsResponse { attempts, packed, freshness: mem::take(&mut freshness) });
         setting.open(Unended::All, |history| {
             history.export(&setting.query(), |batch| {
                 if request.packed {
-                    return send(ExportAttemptsResponse { attempts: Vec::new(), packed: batch.encode() });
+                    return send(Vec::new(), batch.encode());
                 }
                 let mut messages = batch.attempts().map(attempt_message);
                 while messages.len() > 0 {
-                    let attempts = messages.by_ref().take(ATTEMPTS_PER_MESSAGE).collect();
-                    send(ExportAttemptsResponse { attempts, packed: Vec::new() })?;
+                    send(messages.by_ref().take(ATTEMPTS_PER_MESSAGE).collect(), Vec::new())?;
                 }
                 ControlFlow::Continue(())
             })
