@@ -8,6 +8,7 @@ mod doctor;
 mod efficiency;
 mod events;
 mod export;
+mod heap;
 mod import;
 mod job_table;
 mod jobs;

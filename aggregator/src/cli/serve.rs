@@ -92,6 +92,7 @@ async fn serve(engine: &Engine) -> Result<()> {
             tokio::spawn(grpc.clone().serve_local(stream));
         }
     });
+    tokio::spawn(super::heap::trim_for_ever());
     // Never into a log, which others may read.
     if io::stderr().is_terminal() {
         let secret = gate.tokens.for_terminal()?;
