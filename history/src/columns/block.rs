@@ -42,8 +42,8 @@ pub struct Block {
 }
 
 impl Block {
-    /// Packs those rows of the batch, in that order.
-    pub fn write(number: u64, batch: &Batch, order: &[u32], changes: &mut Changes) -> Self {
+    /// Packs those rows of the batch, in that order. Unless it is `summed`, its summaries are empty.
+    pub fn write(number: u64, batch: &Batch, order: &[u32], summed: bool, changes: &mut Changes) -> Self {
         let mut packers: [_; COLUMNS] = std::array::from_fn(|_| Packer::new(order.len()));
         let mut names: [Names; NAMES] = Default::default();
         let mut codes: [_; NAMES] = std::array::from_fn(|col| vec![0; batch.dictionaries[col].len()]);
@@ -71,8 +71,10 @@ impl Block {
                     *value = *code;
                 }
             }
-            let sizes = SUMMED.map(|col| names[col as usize].len());
-            summary.add(&mut Cursor::filled(&mut buffers, 0, indexes.len()), sizes).expect("nothing is read");
+            if summed {
+                let sizes = SUMMED.map(|col| names[col as usize].len());
+                summary.add(&mut Cursor::filled(&mut buffers, 0, indexes.len()), sizes).expect("nothing is read");
+            }
             for (packer, column) in packers.iter_mut().zip(&mut buffers.0) {
                 column[..padded].as_chunks_mut().0.iter_mut().for_each(|chunk| packer.push(chunk));
             }

@@ -148,7 +148,7 @@ impl<'a> History<'a> {
         let mut shelf = Shelf::open(store, Space::Blocks)?;
         let clusters = resolve(&mut shelf, &mut open)?.clusters;
         let memory = MemoryStore::default();
-        let mut edit = Edit::new(&memory)?;
+        let mut edit = Edit::unsummed();
         let blocks = clusters.iter().flat_map(|entries| edit.pack(&open, entries)).collect();
         memory.commit(edit.finish())?;
         Ok(Self { store, site, access, now, sealed: shelf.blocks, unsealed: (memory, blocks) })
@@ -167,7 +167,7 @@ impl<'a> History<'a> {
     /// Each cluster that the viewer may see, with the time from its first submission to its last end.
     pub fn clusters(&self) -> std::collections::BTreeMap<&str, Period> {
         let mut clusters = std::collections::BTreeMap::<&str, Period>::new();
-        for (_, block) in self.blocks() {
+        for (_, block, _) in self.blocks() {
             let period = clusters.entry(&block.cluster).or_insert(Period { from: i64::MAX, to: 0 });
             *period = Period { from: period.from.min(block.first_time()), to: period.to.max(block.last_time + 1) };
         }
@@ -175,8 +175,9 @@ impl<'a> History<'a> {
         clusters
     }
 
-    fn blocks(&self) -> impl Iterator<Item = (&dyn Read, &Block)> {
-        let unsealed = self.unsealed.1.iter().map(|block| (&self.unsealed.0 as &dyn Read, block));
-        self.sealed.iter().map(|block| (self.store, block)).chain(unsealed)
+    /// Each block with its store, and whether it has summaries.
+    fn blocks(&self) -> impl Iterator<Item = (&dyn Read, &Block, bool)> {
+        let unsealed = self.unsealed.1.iter().map(|block| (&self.unsealed.0 as &dyn Read, block, false));
+        self.sealed.iter().map(|block| (self.store, block, true)).chain(unsealed)
     }
 }

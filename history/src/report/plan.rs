@@ -22,6 +22,7 @@ const MAX_FILTERS: usize = 64;
 pub struct Part<'a> {
     pub store: &'a dyn Read,
     pub block: &'a Block,
+    pub summed: bool,
     pub access: Access,
 }
 
@@ -90,7 +91,7 @@ impl<'a> Plan<'a> {
             || query.job.is_some();
         let is_wanted = |cluster: &str| conditions.iter().all(|c| !c.attribute.is(Col::Cluster) || c.admits(cluster));
         let mut parts = Vec::new();
-        for (store, block) in history.blocks().filter(|(_, block)| is_wanted(&block.cluster)) {
+        for (store, block, summed) in history.blocks().filter(|(_, block, _)| is_wanted(&block.cluster)) {
             match (history.access)(&block.cluster) {
                 Access::Nothing => {}
                 Access::Totals if personal => {
@@ -99,7 +100,7 @@ impl<'a> Plan<'a> {
                     }
                 }
                 _ if query.job.is_some_and(|job| !(block.ids.0..=block.ids.1).contains(&job.number)) => {}
-                access => parts.push(Part { store, block, access }),
+                access => parts.push(Part { store, block, summed, access }),
             }
         }
 

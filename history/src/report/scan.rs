@@ -106,7 +106,7 @@ impl<'a> Worker<'a> {
     fn summary_for(&self, index: usize, part: &Part) -> Option<usize> {
         let plan = self.plan;
         plan.tallies[index].in_summary().filter(|_| plan.job.is_none())?;
-        if !part.block.dead.is_empty() || matches!(part.access, Access::Own { .. }) {
+        if !part.summed || !part.block.dead.is_empty() || matches!(part.access, Access::Own { .. }) {
             return None;
         }
         let all =

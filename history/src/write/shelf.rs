@@ -47,12 +47,19 @@ pub struct Found {
 /// What one commit will change.
 pub struct Edit {
     next_block: u64,
+    summed: bool,
     pub changes: Changes,
 }
 
 impl Edit {
     pub fn new(store: &dyn Read) -> Result<Self> {
-        Ok(Self { next_block: load(store, &Space::NextBlock.key(&[]))?.unwrap_or(0), changes: Vec::new() })
+        let next_block = load(store, &Space::NextBlock.key(&[]))?.unwrap_or(0);
+        Ok(Self { next_block, summed: true, changes: Vec::new() })
+    }
+
+    /// For an empty store that serves one question, where making summaries would take longer than they save.
+    pub fn unsummed() -> Self {
+        Self { next_block: 0, summed: false, changes: Vec::new() }
     }
 
     /// Packs sorted rows of one cluster into blocks of equal size.
@@ -61,7 +68,7 @@ impl Edit {
         let blocks = entries.chunks(size).map(|entries| {
             let order: Vec<u32> = entries.iter().map(|entry| entry.index).collect();
             self.next_block += 1;
-            Block::write(self.next_block, batch, &order, &mut self.changes)
+            Block::write(self.next_block, batch, &order, self.summed, &mut self.changes)
         });
         blocks.collect()
     }
