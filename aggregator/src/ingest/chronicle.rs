@@ -1,6 +1,6 @@
 //! Writes what the live state's changes mean for the history: attempts that ended, and the time that nodes spent.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use anyhow::Result;
 use spulse_history::{Attempt, Changes, Condition, Ending, Interval, Ledger, is_from_controller};
@@ -54,6 +54,9 @@ impl Chronicle {
                     self.advance(*from);
                     self.ledger.unobserved(*to, &mut self.changes);
                 }
+                // What jobs hold of a node in no special condition is not in the ledger.
+                Change::Node { before: Some(before), after: Some(after) }
+                    if Arc::ptr_eq(&before.row, &after.row) && condition(after).is_none() => {}
                 Change::Node { before, after } => {
                     self.advance(state.time());
                     before.iter().for_each(|node| self.count(node, -1));

@@ -12,7 +12,8 @@ impl Cluster {
         let mut job = self.jobs.make(row);
         let id = job.row.job_id;
         let mut before = self.jobs.get(id).cloned();
-        before.as_deref().into_iter().chain([&job]).for_each(|job| self.hold_readings(job));
+        let other_meters = |before: &&Job| !job.has_started() || !Arc::ptr_eq(&before.owner, &job.owner);
+        before.as_deref().filter(other_meters).into_iter().chain([&job]).for_each(|job| self.hold_readings(job));
         if before.as_ref().is_some_and(|before| !is_same_job(before, &job)) {
             self.forget_job(id, changes);
             before = None;

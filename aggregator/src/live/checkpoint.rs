@@ -219,7 +219,7 @@ impl Restorer {
     /// `None` if a job lacks its row, owner or request.
     pub fn add(&mut self, chunk: Chunk) -> Option<()> {
         (chunk.jobs.len() == chunk.job_rows.len()).then_some(())?;
-        self.owners.extend(chunk.owners.into_iter().map(|row| self.cluster.jobs.owners.intern(row)));
+        self.owners.extend(chunk.owners.into_iter().map(|row| self.cluster.jobs.share_owner(row)));
         self.requests.extend(chunk.requests.into_iter().map(|row| self.cluster.jobs.requests.intern(row)));
         let mut changes = Vec::new();
         for (saved, row) in chunk.jobs.into_iter().zip(chunk.job_rows) {

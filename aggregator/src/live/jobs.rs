@@ -1,15 +1,21 @@
 //! The table of jobs.
 
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::{
+    collections::BTreeSet,
+    sync::{Arc, Mutex, PoisonError},
+};
 
 use imbl::OrdMap;
-use spulse_proto::ingest::{Estimates, JobRow, Priorities, Reasons, Request};
+use roaring::RoaringBitmap;
+use spulse_proto::ingest::{self, Estimates, JobRow, Priorities, Reasons, Request};
 
 use super::{
     arrays::Array,
+    by_id::ById,
+    interner::Interner,
     users::{Cell, Users},
 };
-use crate::model::{Factors, Job, Name, Owner};
+use crate::model::{Factors, Job, Name, Owner, Stage};
 
 /// How long the real end of a lost job is still recognised as that job's.
 const LOSS_MEMORY_SECONDS: i64 = 7 * 86_400;
@@ -18,11 +24,15 @@ const END_MEMORY_SECONDS: i64 = 1800;
 
 #[derive(Clone, Debug, Default)]
 pub struct Jobs {
-    by_id: OrdMap<u32, Arc<Job>>,
+    by_id: ById<Arc<Job>>,
+    /// The ids of those whose attempt has started and not ended.
+    started: Arc<RoaringBitmap>,
     pub(super) arrays: OrdMap<u32, Arc<Array>>,
     /// Jobs that have left the table counted as ended, by id and submit time, with the time that their memory runs from.
     pub(super) lost: OrdMap<(u32, i64), i64>,
-    pub(super) owners: Interner<Owner>,
+    owners: Interner<Owner>,
+    /// By user name. As with an interner, clones use the same, and it is no part of the state.
+    uids: Arc<Mutex<foldhash::HashMap<String, BTreeSet<u32>>>>,
     pub(super) requests: Interner<Request>,
     users: Users,
 }
@@ -33,19 +43,30 @@ impl Jobs {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.by_id.is_empty()
+        self.len() == 0
     }
 
     pub fn get(&self, id: u32) -> Option<&Arc<Job>> {
-        self.by_id.get(&id)
+        self.by_id.get(id)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Arc<Job>> {
-        warmed(self.by_id.values())
+        self.starting_at(0)
     }
 
     pub fn starting_at(&self, id: u32) -> impl Iterator<Item = &Arc<Job>> {
-        warmed(self.by_id.range(id..).map(|(_, job)| job))
+        warmed(self.by_id.starting_at(id))
+    }
+
+    /// Those whose attempt has started and not ended.
+    pub fn started(&self) -> impl Iterator<Item = &Arc<Job>> {
+        warmed(self.started.iter().filter_map(|id| self.get(id)))
+    }
+
+    /// The uids that have had one of these names.
+    pub fn uids_named(&self, names: &[String]) -> Vec<u32> {
+        let known = self.uids.lock().unwrap_or_else(PoisonError::into_inner);
+        names.iter().filter_map(|name| known.get(name)).flatten().copied().collect()
     }
 
     /// Those users' jobs from that id on.
@@ -61,19 +82,32 @@ impl Jobs {
 
     /// Makes a job that shares its owner and request with equal ones.
     pub(super) fn make(&self, mut row: JobRow) -> Job {
-        let owner = self.owners.intern(*row.owner.take().unwrap_or_default());
+        let owner = self.share_owner(*row.owner.take().unwrap_or_default());
         let request = self.requests.intern(*row.request.take().unwrap_or_default());
         Job::new(row, owner, request)
     }
 
+    pub(super) fn share_owner(&self, row: ingest::Owner) -> Arc<Owner> {
+        let owner = self.owners.intern(row);
+        if Arc::strong_count(&owner) == 1 {
+            let mut known = self.uids.lock().unwrap_or_else(PoisonError::into_inner);
+            known.entry(owner.user.clone()).or_default().insert(owner.uid);
+        }
+        owner
+    }
+
     /// Puts a job in, or takes it out, and gives back what was there.
     pub(super) fn replace(&mut self, id: u32, job: Option<Arc<Job>>) -> Option<Arc<Job>> {
-        let uid = job.as_ref().map(|job| job.owner.uid);
-        let before = match job {
-            Some(job) => self.by_id.insert(id, job),
-            None => self.by_id.remove(&id),
-        };
+        let is_started =
+            |job: &Option<Arc<Job>>| job.as_ref().is_some_and(|job| job.progress.stage() == Stage::Started);
+        let (started, uid) = (is_started(&job), job.as_ref().map(|job| job.owner.uid));
+        let before = self.by_id.replace(id, job);
         self.users.note(id, before.as_ref().map(|job| job.owner.uid), uid);
+        match (is_started(&before), started) {
+            (false, true) => _ = Arc::make_mut(&mut self.started).insert(id),
+            (true, false) => _ = Arc::make_mut(&mut self.started).remove(id),
+            _ => {}
+        }
         before
     }
 
@@ -127,7 +161,7 @@ impl Jobs {
 
     fn edit_waiting(&mut self, ids: &[u32], mut edit: impl FnMut(usize, &mut Job)) {
         for (index, id) in ids.iter().enumerate() {
-            if let Some(job) = self.by_id.get_mut(id).filter(|job| job.is_waiting()) {
+            if let Some(job) = self.by_id.get_mut(*id).filter(|job| job.is_waiting()) {
                 edit(index, Arc::make_mut(job));
             }
         }
@@ -140,64 +174,20 @@ impl PartialEq for Jobs {
     }
 }
 
-/// Reads each few jobs ahead, all at once. They lie all over the heap, and a scan that waits for one after the other
+pub(super) fn warmed<'a>(jobs: impl Iterator<Item = &'a Arc<Job>>) -> impl Iterator<Item = &'a Arc<Job>> {
+    read_ahead(jobs, Job::touch)
+}
+
+/// Touches each few jobs ahead, all at once. They lie all over the heap, and a scan that waits for one after the other
 /// spends most of its time on cache misses.
-pub(super) fn warmed<'a>(mut jobs: impl Iterator<Item = &'a Arc<Job>>) -> impl Iterator<Item = &'a Arc<Job>> {
-    let touch = |job: &&Arc<Job>| {
-        let row = &job.row;
-        (row.state ^ row.cpus ^ job.tasks) as usize
-            ^ row.submit_time as usize
-            ^ job.reason.len()
-            ^ Arc::as_ptr(&job.owner).addr()
-    };
+pub fn read_ahead<'a>(
+    mut jobs: impl Iterator<Item = &'a Arc<Job>>,
+    touch: impl Fn(&Job) -> usize,
+) -> impl Iterator<Item = &'a Arc<Job>> {
     let chunks = std::iter::repeat_with(move || {
         let chunk: [_; 32] = std::array::from_fn(|_| jobs.next());
-        std::hint::black_box(chunk.iter().flatten().map(touch).fold(0, usize::wrapping_add));
+        std::hint::black_box(chunk.iter().flatten().map(|job| touch(job)).fold(0, usize::wrapping_add));
         chunk
     });
     chunks.flatten().map_while(|job| job)
-}
-
-/// Hands out one shared `T` for equal rows. Clones use the same set: it saves room and is no part of the state.
-#[derive(Debug)]
-pub(super) struct Interner<T>(Arc<Mutex<Known<T>>>);
-
-/// Rows are compared in their encoded form. Most of their fields are empty strings, whose dangling pointers send
-/// `memcmp` down a very slow path on some processors.
-#[derive(Debug)]
-struct Known<T> {
-    by_encoding: foldhash::HashMap<Box<[u8]>, Weak<T>>,
-    scratch: Vec<u8>,
-}
-
-impl<T> Interner<T> {
-    pub fn intern(&self, row: impl prost::Message + Into<T>) -> Arc<T> {
-        let Known { by_encoding: known, scratch } = &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        scratch.clear();
-        row.encode_raw(scratch);
-        if let Some(value) = known.get(&scratch[..]).and_then(Weak::upgrade) {
-            return value;
-        }
-        // Pruning before each growth keeps the cost constant per row.
-        if known.len() == known.capacity() {
-            known.retain(|_, value| value.strong_count() > 0);
-            let room = known.len();
-            known.reserve(room);
-        }
-        let value = Arc::new(row.into());
-        known.insert(scratch[..].into(), Arc::downgrade(&value));
-        value
-    }
-}
-
-impl<T> Clone for Interner<T> {
-    fn clone(&self) -> Self {
-        Self(self.0.clone())
-    }
-}
-
-impl<T> Default for Interner<T> {
-    fn default() -> Self {
-        Self(Arc::new(Mutex::new(Known { by_encoding: foldhash::HashMap::default(), scratch: Vec::new() })))
-    }
 }

@@ -3,9 +3,11 @@
 
 mod arrays;
 mod attempts;
+mod by_id;
 mod checkpoint;
 mod counters;
 mod elastic;
+mod interner;
 mod jobs;
 mod nodes;
 mod reconcile;
@@ -21,7 +23,7 @@ pub use checkpoint::{Chunk, Restorer};
 pub use counters::{AccountCounters, Counters, HISTOGRAM_BOUNDS, Histogram, Meter, PartitionCounters};
 pub use elastic::{Elastic, Life, Phase};
 use imbl::OrdMap;
-pub use jobs::Jobs;
+pub use jobs::{Jobs, read_ahead};
 pub use nodes::Nodes;
 pub use reconcile::Reconciler;
 use spulse_proto::ingest::{

@@ -2,30 +2,41 @@
 
 use std::sync::{Arc, OnceLock};
 
-use foldhash::fast::RandomState;
-use imbl::{GenericHashMap, shared_ptr::DefaultSharedPtr};
 use roaring::RoaringBitmap;
 use spulse_proto::v1::QueueTotals;
 
 use super::jobs::{Jobs, warmed};
 use crate::model::{Job, Name, Owner, job_state};
 
-/// By uid.
+/// The writer takes in its notes when there are this many, if no reader has.
+const MOST_NOTES: usize = if cfg!(test) { 8 } else { 1 << 14 };
+
+/// A change is only noted, since finding its user costs ingest several cache misses. Notes are taken in together.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Users(GenericHashMap<u32, Arc<User>, RandomState, DefaultSharedPtr>);
+pub(super) struct Users(Arc<Noted>);
+
+#[derive(Clone, Debug, Default)]
+struct Noted {
+    before: Arc<ByUid>,
+    notes: Vec<Note>,
+    /// With the notes taken in, by the first reader.
+    after: OnceLock<Arc<ByUid>>,
+}
+
+type ByUid = foldhash::HashMap<u32, Arc<User>>;
+
+#[derive(Clone, Copy, Debug)]
+struct Note {
+    uid: u32,
+    job: u32,
+    is_theirs: bool,
+}
 
 #[derive(Debug, Default)]
 struct User {
     jobs: RoaringBitmap,
-    /// Summed by the first reader after a change, so that ingest pays nothing for it.
+    /// Summed by the first reader after a change.
     cells: OnceLock<Vec<Cell>>,
-}
-
-/// A copy is made only to be changed.
-impl Clone for User {
-    fn clone(&self) -> Self {
-        User { jobs: self.jobs.clone(), cells: OnceLock::new() }
-    }
 }
 
 /// All jobs of one owner, state and reason. Queue totals are sums of these, which are few.
@@ -57,30 +68,40 @@ impl Cell {
 impl Users {
     /// To be told of each change to a job that its cell shows, with its uid before and after.
     pub fn note(&mut self, job: u32, before: Option<u32>, after: Option<u32>) {
-        if let Some(uid) = before.filter(|_| before != after) {
-            let jobs = self.change(uid);
-            jobs.remove(job);
-            if jobs.is_empty() {
-                self.0.remove(&uid);
-            }
+        if let Some(merged) = self.0.after.get().or((self.0.notes.len() >= MOST_NOTES).then(|| self.by_uid())) {
+            self.0 = Arc::new(Noted { before: merged.clone(), ..Noted::default() });
         }
-        if let Some(jobs) = after.map(|uid| self.change(uid)).filter(|_| before != after) {
-            jobs.insert(job);
-        }
+        // A reader of an earlier view may have set `after` since that look.
+        let Noted { notes, after: merged, .. } = Arc::make_mut(&mut self.0);
+        merged.take();
+        notes.extend(before.filter(|_| before != after).map(|uid| Note { uid, job, is_theirs: false }));
+        notes.extend(after.map(|uid| Note { uid, job, is_theirs: true }));
     }
 
     pub fn jobs_of(&self, uids: &[u32]) -> RoaringBitmap {
-        uids.iter().filter_map(|uid| self.0.get(uid)).fold(RoaringBitmap::new(), |all, user| all | &user.jobs)
+        uids.iter().filter_map(|uid| self.by_uid().get(uid)).fold(RoaringBitmap::new(), |all, user| all | &user.jobs)
     }
 
     pub fn cells<'a>(&'a self, jobs: &'a Jobs) -> impl Iterator<Item = &'a Cell> {
-        self.0.values().flat_map(|user| user.cells.get_or_init(|| sum(user.jobs.iter().filter_map(|id| jobs.get(id)))))
+        let users = self.by_uid().values();
+        users.flat_map(|user| user.cells.get_or_init(|| sum(user.jobs.iter().filter_map(|id| jobs.get(id)))))
     }
 
-    fn change(&mut self, uid: u32) -> &mut RoaringBitmap {
-        let user = Arc::make_mut(self.0.entry(uid).or_default());
-        user.cells.take();
-        &mut user.jobs
+    fn by_uid(&self) -> &Arc<ByUid> {
+        self.0.after.get_or_init(|| {
+            let (mut users, mut notes) = (ByUid::clone(&self.0.before), self.0.notes.clone());
+            notes.sort_by_key(|note| note.uid);
+            for notes in notes.chunk_by(|a, b| a.uid == b.uid) {
+                let mut jobs = users.remove(&notes[0].uid).map(|user| user.jobs.clone()).unwrap_or_default();
+                for note in notes {
+                    _ = if note.is_theirs { jobs.insert(note.job) } else { jobs.remove(note.job) };
+                }
+                if !jobs.is_empty() {
+                    users.insert(notes[0].uid, Arc::new(User { jobs, cells: OnceLock::new() }));
+                }
+            }
+            Arc::new(users)
+        })
     }
 }
 

@@ -114,6 +114,25 @@ impl Job {
         same
     }
 
+    /// Reads from each of its cache lines. The result means nothing.
+    #[inline]
+    pub fn touch(&self) -> usize {
+        let row = &self.row;
+        (row.state ^ row.cpus ^ self.tasks ^ self.progress.stage as u32) as usize
+            ^ row.submit_time as usize
+            ^ self.reason.len()
+            ^ Arc::as_ptr(&self.owner).addr()
+    }
+
+    /// The same for what it points to.
+    #[inline]
+    pub fn touch_parts(&self) -> usize {
+        let (owner, held) = (&self.owner, self.row.allocation.as_deref());
+        let texts = [&owner.user, &owner.group, &owner.account, &owner.qos].map(String::as_bytes);
+        let texts = texts.into_iter().chain([&self.row.name[..]]).chain(held.map(|held| held.node_list.as_bytes()));
+        texts.filter_map(<[u8]>::first).fold(self.request.cpus as usize, |all, byte| all ^ usize::from(*byte))
+    }
+
     /// Whether this is the record that stands for an array's pending tasks.
     pub fn is_pending_array(&self) -> bool {
         self.row.array_job_id != 0 && self.row.array_task_id.is_none()

@@ -247,8 +247,7 @@ impl Filter {
     /// The only users whose jobs may pass, if it names any.
     fn uids_in(&self, jobs: &Jobs) -> Option<Vec<u32>> {
         let names = Some(&self.lists.users).filter(|names| !names.is_empty())?;
-        let named = jobs.cells().filter(|cell| names.contains(&cell.owner.user)).map(|cell| cell.owner.uid);
-        Some(named.chain(self.uids.iter().copied()).collect())
+        Some([&jobs.uids_named(names)[..], &self.uids].concat())
     }
 
     fn passes(&self, owner: &Owner, state: u32, reason: &str) -> bool {

@@ -7,7 +7,10 @@ use super::{
     Fed,
     simulator::{Simulation, config, steps},
 };
-use crate::live::{Chunk, Restorer};
+use crate::{
+    live::{Chunk, Restorer},
+    model::Stage,
+};
 
 proptest! {
     #![proptest_config(config(300))]
@@ -31,16 +34,18 @@ proptest! {
     }
 
     #[test]
-    fn the_totals_that_are_kept_follow_every_change(steps in steps()) {
+    fn the_totals_that_are_kept_follow_every_change(steps in steps(), read_every in 1..20usize) {
         let mut fed = Fed::default();
-        for event in Simulation::run(&steps).events {
+        for events in Simulation::run(&steps).events.chunks(read_every) {
             let _published = fed.cluster.clone();
-            fed.feed(event);
+            events.iter().for_each(|event| drop(fed.feed(event.clone())));
             let (jobs, mut sums) = (&fed.cluster.jobs, BTreeMap::<_, [u64; 2]>::new());
             for job in jobs.iter() {
                 sums.entry((job.owner.uid, job.row.state, &job.reason)).or_default()[0] += u64::from(job.tasks);
-                prop_assert_eq!(jobs.of_users(&[job.owner.uid], job.row.job_id).next(), Some(job));
+                let uids = jobs.uids_named(std::slice::from_ref(&job.owner.user));
+                prop_assert!(jobs.of_users(&uids, job.row.job_id).next() == Some(job));
             }
+            prop_assert!(jobs.started().eq(jobs.iter().filter(|job| job.progress.stage() == Stage::Started)));
             for cell in jobs.cells() {
                 sums.entry((cell.owner.uid, cell.state, &cell.reason)).or_default()[1] += cell.totals.jobs;
             }

@@ -15,6 +15,7 @@ use tonic::Status;
 
 use super::status;
 use crate::{
+    live::read_ahead,
     model::{Job, JobId, Name, Stage, now_ms},
     query::{Access, Query, Reach, Result, Sight, Viewer, jobs::check_length},
     view::qualified,
@@ -45,7 +46,7 @@ impl Query {
     }
 }
 
-/// Which of the jobs that have not ended matter. Each takes about a microsecond to add to the history.
+/// Which of the jobs that have not ended matter. Every question converts those anew.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Unended {
     All,
@@ -94,14 +95,14 @@ impl<'a> Setting<'a> {
     pub fn open<T>(&self, unended: Unended, work: impl FnOnce(&History) -> history::Result<T>) -> Result<T> {
         let mut open = Batch::default();
         for sight in self.sights() {
-            let jobs = sight.state.jobs.iter().filter(|job| self.job.is_none_or(|id| id.matches(job)));
+            // A requeued job is no new submission, and keeps its old submit time for a while.
+            let is_new = |job: &&Arc<Job>| {
+                job.progress.stage() == Stage::Waiting && job.row.restart_count == 0 && job.is_waiting()
+            };
+            let waiting = (unended == Unended::All).then(|| sight.state.jobs.iter().filter(is_new));
+            let jobs = sight.state.jobs.started().chain(waiting.into_iter().flatten());
             let jobs =
-                jobs.filter(|job| job.row.submit_time < self.period.to).filter(|job| match job.progress.stage() {
-                    Stage::Started => true,
-                    // A requeued job is no new submission, and keeps its old submit time for a while.
-                    Stage::Waiting => unended == Unended::All && job.row.restart_count == 0 && job.is_waiting(),
-                    Stage::Ended => false,
-                });
+                jobs.filter(|job| job.row.submit_time < self.period.to && self.job.is_none_or(|id| id.matches(job)));
             let add = |job: &Arc<Job>| {
                 let (end, nodes) =
                     ((sight.known_time(), job.state(), Ending::Open), |name: &str| sight.state.nodes.get(name));
@@ -109,7 +110,7 @@ impl<'a> Setting<'a> {
             };
             match unended {
                 Unended::Oldest => jobs.min_by_key(|job| job.row.submit_time).into_iter().for_each(add),
-                _ => jobs.for_each(add),
+                _ => read_ahead(jobs, Job::touch_parts).for_each(add),
             }
         }
         // Taken after the view, so an attempt that ends in between is in both, and never in neither.
