@@ -12,7 +12,7 @@ use super::{
     row::NAMES,
 };
 use crate::{
-    Error, Result,
+    Error, Period, Result,
     store::{Changes, Read, Space, Value, encode},
 };
 
@@ -117,6 +117,11 @@ impl Block {
 
     pub fn first_time(&self) -> i64 {
         self.range(Col::Submit).0.into()
+    }
+
+    /// From its first submission to its last end.
+    pub fn life(&self) -> Period {
+        Period { from: self.first_time(), to: self.last_time + 1 }
     }
 
     /// When the last attempt of the stretch that holds this row ends. A few very late ones set `last_time`.

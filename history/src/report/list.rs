@@ -3,7 +3,7 @@
 use std::{cmp::Reverse, collections::BinaryHeap, ops::ControlFlow};
 
 use super::{
-    History, Query,
+    Access, History, Query,
     dimension::unknown,
     measure::{Event, Measure, Tally},
     plan::{Part, Plan},
@@ -102,14 +102,13 @@ impl History<'_> {
         plan.parts.sort_by_key(|part| part.block.first_time());
         let mut worker = Worker::new(&plan);
         for (index, part) in plan.parts.iter().enumerate() {
-            worker.scan(part)?;
-            let mut matches = vec![false; part.block.rows];
-            worker
-                .totals
-                .iter_mut()
-                .flat_map(|totals| totals.rows.drain(..))
-                .for_each(|row| matches[row as usize] = true);
-            let rows: Vec<u32> = (0..).zip(matches).filter_map(|(row, matches)| matches.then_some(row)).collect();
+            let takes_all = query.measures.is_empty()
+                && plan.conditions.is_empty()
+                && plan.job.is_none()
+                && part.access == Access::Everything
+                && plan.bucket(part, Event::Submit, part.block.life()).is_some();
+            let rows: Vec<_> =
+                if takes_all { part.block.live_rows().collect() } else { matching_rows(&mut worker, part)? };
             if !rows.is_empty() && each(index, part, &rows)?.is_break() {
                 break;
             }
@@ -117,6 +116,13 @@ impl History<'_> {
         drop(worker);
         Ok(plan)
     }
+}
+
+fn matching_rows(worker: &mut Worker, part: &Part) -> Result<Vec<u32>> {
+    worker.scan(part)?;
+    let mut matches = vec![false; part.block.rows];
+    worker.totals.iter_mut().flat_map(|totals| totals.rows.drain(..)).for_each(|row| matches[row as usize] = true);
+    Ok((0..).zip(matches).filter_map(|(row, matches)| matches.then_some(row)).collect())
 }
 
 fn rank(order: &str, cursor: &mut Cursor, values: &mut [f64; VECTOR]) -> Result<()> {

@@ -95,7 +95,7 @@ impl<'a> Plan<'a> {
             match (history.access)(&block.cluster) {
                 Access::Nothing => {}
                 Access::Totals if personal => {
-                    if windows.within(Period { from: block.first_time(), to: block.last_time + 1 }).next().is_some() {
+                    if windows.within(block.life()).next().is_some() {
                         return Err(Error::Denied("you may see totals, but nothing by user, account or job".into()));
                     }
                 }
@@ -112,7 +112,7 @@ impl<'a> Plan<'a> {
             capacity.retain(|name, _| is_wanted(name) && (history.access)(name) != Access::Nothing);
         }
         // An open end reaches as far as there is data. A given one counts in full only where capacity may fill it.
-        let lives = parts.iter().map(|part| Period { from: part.block.first_time(), to: part.block.last_time + 1 });
+        let lives = parts.iter().map(|part| part.block.life());
         let data = Windows::from_iter(lives.chain(capacity.values().flat_map(Cluster::extent))).span();
         let (asked, mut span) = (windows.span(), data);
         if let Some(known) =
@@ -164,6 +164,13 @@ impl<'a> Plan<'a> {
             Event::ObservedUsage => Some(cluster().map_or(&self.nothing, |cluster| &cluster.observed)),
             _ => None,
         }
+    }
+
+    /// False where a scan would only find that there are no prices, or that no capacity is known.
+    pub fn may_count(&self, part: &Part, tally: Tally, life: Period) -> bool {
+        let has_time = |windows: &Windows| windows.within(life).next().is_some();
+        (tally != Tally::Cost || !self.site.prices.is_empty())
+            && self.windows(part, tally.input().0).is_none_or(has_time)
     }
 
     /// The bucket in which that event counts throughout a period, if there is one.

@@ -83,11 +83,13 @@ impl<'a> Worker<'a> {
     pub fn scan(&mut self, part: &Part) -> Result<()> {
         let plan = self.plan;
         let mut reader = Reader::new(part.store, part.block);
-        let life = Period { from: part.block.first_time(), to: part.block.last_time + 1 };
+        let life = part.block.life();
         for &epoch in plan.epochs.iter().filter(|epoch| !epoch.within(life).is_empty()) {
             // Tallies by where they are read from: a summary, or lastly the rows.
             let mut sources: [Vec<usize>; SUMMED.len() + 1] = Default::default();
-            for (index, &tally) in plan.tallies.iter().enumerate() {
+            for (index, &tally) in
+                plan.tallies.iter().enumerate().filter(|(_, tally)| plan.may_count(part, **tally, life))
+            {
                 let is_first = matches!(tally, Tally::First(_));
                 if is_first || plan.timeline.split(life.within(epoch)).next().is_some() {
                     let whole = epoch.covers(life) && (is_first || plan.bucket(part, tally.input().0, life).is_some());
