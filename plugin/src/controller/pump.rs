@@ -1,6 +1,9 @@
 //! Drains the channel: looks names up, builds events and hands them to the spool.
 
-use std::{mem, thread, time::Duration};
+use std::{
+    mem, thread,
+    time::{Duration, Instant},
+};
 
 use spulse_proto::ingest::{Estimates, Event, Gone, Priorities, Reasons, event::Kind, gone::Row};
 
@@ -16,10 +19,9 @@ use crate::{
 };
 
 /// The pump polls, because waking a blocked receiver would cost the hook a mutex and a system call.
-/// Each batch wakes three more threads and makes the aggregator sync, so it polls often only in a flood.
-const DRAIN_EVERY: Duration = Duration::from_millis(100);
-const DRAIN_FLOOD_EVERY: Duration = Duration::from_millis(10);
-const FLOOD_EVENTS: usize = 256;
+const DRAIN_EVERY: Duration = Duration::from_millis(20);
+/// Each batch wakes three more threads and makes the aggregator sync, so small ones are this far apart.
+const BETWEEN_BATCHES: Duration = Duration::from_millis(100);
 /// Bounds the list of ended jobs while the sweeper is not taking it.
 const MAX_ENDED: usize = 1 << 19;
 
@@ -28,6 +30,7 @@ struct Pump<'a> {
     room: Room,
     batch: Vec<Event>,
     batch_bytes: usize,
+    next_batch: Instant,
     /// Whether a row was dropped since the last snapshot began. Its end mark would then remove rows that exist.
     incomplete: bool,
     needs_repair: bool,
@@ -39,12 +42,12 @@ pub fn run(side: &Side, controller: &'static Controller) {
         room: Room::Everything,
         batch: Vec::new(),
         batch_bytes: 0,
+        next_batch: Instant::now(),
         incomplete: false,
         needs_repair: false,
     };
     let mut names = NameCache::new(controller);
     loop {
-        let mut events = 0;
         while let Some((time_ms, message)) = side.channel.pop() {
             super::fault_for_tests("pump");
             if let Message::End(job) = &message {
@@ -53,13 +56,13 @@ pub fn run(side: &Side, controller: &'static Controller) {
                     ended.push(job.numbers.id);
                 }
             }
-            convert(message, &mut names, |kind| {
-                pump.add(time_ms, kind);
-                events += 1;
-            });
+            convert(message, &mut names, |kind| pump.add(time_ms, kind));
         }
-        pump.flush();
-        thread::sleep(if events < FLOOD_EVENTS { DRAIN_EVERY } else { DRAIN_FLOOD_EVERY });
+        // Nothing is held back from a Slurm that is stopping, which does not wait for us.
+        if pump.batch.is_empty() || Instant::now() >= pump.next_batch || controller.term().is_none() {
+            pump.flush();
+        }
+        thread::sleep(DRAIN_EVERY);
     }
 }
 
@@ -89,6 +92,9 @@ impl Pump<'_> {
 
     /// Returns the last number given out.
     fn flush(&mut self) -> u64 {
+        if !self.batch.is_empty() {
+            self.next_batch = Instant::now() + BETWEEN_BATCHES;
+        }
         let spool = &self.side.spool;
         let last = spool.append(mem::take(&mut self.batch));
         self.batch_bytes = 0;
