@@ -84,7 +84,7 @@ fn records_of_another_size_mark_the_period_as_possibly_incomplete() {
     let now = || c.run("date +%s");
     schedules(&c);
     wait_ends(&c, 1, 0);
-    assert!(warns("status") && warns("jobs") && warns("report") && warns("export"));
+    assert!(["status", "jobs", "report", "export", "export --where user=nobody"].into_iter().all(warns));
     let during = now();
     wait_until("the next second", || now() != during);
 

@@ -58,13 +58,15 @@ pub async fn run(Args { selection, output, format, client }: Args) -> Result<()>
     let mut parts = connect(&client).await?.export_attempts(request).await?.into_inner();
     // A mistake in the request shows in the first answer, and must not cost the file's old contents.
     let mut part = parts.message().await?;
-    match &part {
-        Some(first) => output::warn_of_trouble(&first.freshness),
-        None => eprintln!("spulse: no attempts match"),
+    if part.as_ref().is_none_or(|first| first.packed.is_empty()) {
+        eprintln!("spulse: no attempts match");
     }
     let mut writer = Writer::new(format, BufWriter::with_capacity(1 << 16, open(output.as_deref())?))?;
     while let Some(response) = part {
-        writer.write(&Batch::decode(&response.packed)?)?;
+        if !response.packed.is_empty() {
+            writer.write(&Batch::decode(&response.packed)?)?;
+        }
+        output::warn_of_trouble(&response.freshness);
         part = parts.message().await.context("the export is incomplete")?;
     }
     writer.finish()

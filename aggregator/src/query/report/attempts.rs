@@ -1,6 +1,6 @@
 //! The attempts themselves: a page of them, or all.
 
-use std::{mem, ops::ControlFlow};
+use std::ops::ControlFlow;
 
 use spulse_history::{self as history, Attempt, Ending, Source};
 use spulse_proto::v1::{
@@ -42,21 +42,21 @@ impl Query {
         mut send: impl FnMut(ExportAttemptsResponse) -> ControlFlow<()>,
     ) -> Result<()> {
         let setting = Setting::new(self, viewer, request.selection.as_ref())?.for_jobs();
-        let mut freshness = setting.freshness();
-        let mut send =
-            |attempts, packed| send(ExportAttemptsResponse { attempts, packed, freshness: mem::take(&mut freshness) });
+        let mut send = |attempts, packed, freshness| send(ExportAttemptsResponse { attempts, packed, freshness });
         setting.open(Unended::All, |history| {
             history.export(&setting.query(), |batch| {
                 if request.packed {
-                    return send(Vec::new(), batch.encode());
+                    return send(Vec::new(), batch.encode(), Vec::new());
                 }
                 let mut messages = batch.attempts().map(attempt_message);
                 while messages.len() > 0 {
-                    send(messages.by_ref().take(ATTEMPTS_PER_MESSAGE).collect(), Vec::new())?;
+                    send(messages.by_ref().take(ATTEMPTS_PER_MESSAGE).collect(), Vec::new(), Vec::new())?;
                 }
                 ControlFlow::Continue(())
             })
-        })
+        })?;
+        _ = send(Vec::new(), Vec::new(), setting.freshness());
+        Ok(())
     }
 }
 
