@@ -2,7 +2,7 @@
 //!
 //! Ids are dense, so they sit in pages. A tree takes five dependent reads to find one among 100,000, and this takes two.
 
-use std::sync::Arc;
+use std::{collections::VecDeque, sync::Arc};
 
 const PAGE: u32 = 32;
 
@@ -11,7 +11,7 @@ type Page<T> = [Option<T>; PAGE as usize];
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct ById<T> {
     /// By `id / PAGE`, in order. None is empty.
-    pages: Arc<Vec<(u32, Arc<Page<T>>)>>,
+    pages: Arc<VecDeque<(u32, Arc<Page<T>>)>>,
     len: usize,
 }
 
@@ -55,14 +55,14 @@ impl<T: Clone> ById<T> {
     /// The values from that id on, in order.
     pub fn starting_at(&self, id: u32) -> impl Iterator<Item = &T> {
         let (Ok(first) | Err(first)) = self.place(id);
-        let pages = self.pages[first..].iter();
+        let pages = self.pages.range(first..);
         pages.flat_map(move |(number, page)| page[id.saturating_sub(number * PAGE) as usize..].iter().flatten())
     }
 
     fn place(&self, id: u32) -> Result<usize, usize> {
         let number = id / PAGE;
         // Most jobs are recent, and where no later page is missing no search is needed.
-        let later = self.pages.last().and_then(|last| last.0.checked_sub(number));
+        let later = self.pages.back().and_then(|last| last.0.checked_sub(number));
         match later.and_then(|later| self.pages.len().checked_sub(later as usize + 1)) {
             Some(place) if self.pages[place].0 == number => Ok(place),
             _ => self.pages.binary_search_by_key(&number, |page| page.0),
