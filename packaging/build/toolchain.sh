@@ -16,12 +16,8 @@ install_toolchain() {
 
     # This GCC would write its own library folder into each binary's search path.
     "$tool-gcc" -dumpspecs | sed 's/%{!static:-rpath [^}]*}//' >"$1/link.specs"
-    # rustc names -lstdc++ itself, which defeats -static-libstdc++. A folder that holds only the
-    # archive, searched first, has the same effect.
-    mkdir "$1/static"
-    ln -s "$("$tool-g++" -print-file-name=libstdc++.a)" "$1/static/"
     # rustc tells the kind of linker by the end of its name.
-    printf '#!/bin/sh\nexec "%s" -specs="%s" -L"%s" "$@"\n' "$tool-gcc" "$1/link.specs" "$1/static" >"$1/portable-gcc"
+    printf '#!/bin/sh\nexec "%s" -specs="%s" "$@"\n' "$tool-gcc" "$1/link.specs" >"$1/portable-gcc"
     chmod +x "$1/portable-gcc"
 }
 
