@@ -28,8 +28,9 @@ fn imported_history_can_be_explored_and_sent() {
 
     from_year_to_job(&s, &b);
     down_the_hierarchy(&b);
-    explore_and_download(&s, &b);
-    read_the_report(&s, &b);
+    let month = s.run("date -d \"$(date +%Y-%m-01) -1 day\" +%Y-%m");
+    explore_and_download(&s, &b, &month);
+    read_the_report(&s, &b, &month);
 }
 
 #[track_caller]
@@ -68,26 +69,26 @@ fn down_the_hierarchy(b: &Browser) {
     assert!(accounts[0].starts_with("chem") && accounts.iter().all(|each| *each == accounts[0]), "{accounts:?}");
 }
 
-fn explore_and_download(s: &Sandbox, b: &Browser) {
+fn explore_and_download(s: &Sandbox, b: &Browser, month: &str) {
     b.choose("Explorer");
     b.click("//select[@name='measure']/option[@value='jobs_started']");
     b.click("//select[@name='by']/option[.='partition']");
     b.click("//select[@name='split']/option[.='qos']");
-    b.fill("//input[@name='from']", "last-month");
+    b.fill("//input[@name='from']", month);
     b.choose("Chart");
     let shown: Vec<_> = b.texts("//tbody/tr/td").chunks(3).map(|row| row.join(",")).collect();
     b.click("//a[.='Download CSV']");
     let file = wait_for("the download", || Some(s.read("downloads/spulse.csv")).filter(|text| !text.is_empty()));
     assert!(shown.len() > 2);
     assert_eq!(file.lines().skip(1).collect::<Vec<_>>(), shown);
-    let asked = s.run("spulse report --from last-month --by partition,qos --measure jobs_started --format csv");
+    let asked = s.run(&format!("spulse report --from {month} --by partition,qos --measure jobs_started --format csv"));
     assert_eq!(file.trim_end(), asked);
 }
 
-fn read_the_report(s: &Sandbox, b: &Browser) {
-    b.open("/usage?from=last-month");
+fn read_the_report(s: &Sandbox, b: &Browser, month: &str) {
+    b.open(&format!("/usage?from={month}"));
     let figures = b.texts("//dl[@class='tiles']//strong");
-    s.run("spulse report --from last-month --format html >../report.html");
+    s.run(&format!("spulse report --from {month} --format html >../report.html"));
     s.stop("spulse");
     b.open(&format!("file://{}/report.html", s.dir()));
     assert_eq!(b.texts("//dl[@class='tiles']//strong"), figures);
