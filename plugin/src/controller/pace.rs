@@ -8,7 +8,7 @@ const SHORTEST_IDLE_PERIOD: Duration = Duration::from_secs(1);
 const IDLE_FACTOR: u32 = 5;
 
 pub struct Pace {
-    share: f64,
+    pub share: f64,
     /// The lock time of the last three passes. The least is what looking costs: the rest went on copying changes,
     /// which is work that no wait would save.
     costs: [Duration; 3],
@@ -24,7 +24,16 @@ impl Pace {
 
     /// The time between passes while things change.
     pub fn period(&self) -> Duration {
-        self.costs.into_iter().filter(|cost| !cost.is_zero()).min().unwrap_or_default().div_f64(self.share)
+        self.cost().div_f64(self.share)
+    }
+
+    /// The part of its share that it needs, which on a small cluster is little.
+    pub fn used(&self) -> f64 {
+        self.cost().div_duration_f64(self.wait(true))
+    }
+
+    fn cost(&self) -> Duration {
+        self.costs.into_iter().filter(|cost| !cost.is_zero()).min().unwrap_or_default()
     }
 
     /// `stamp` is when Slurm says that something last changed. It counts whole seconds, so its own second counts too.
@@ -59,5 +68,8 @@ mod tests {
         }
         let due = |seconds, stamp| pace.due(start + Duration::from_secs(seconds), stamp);
         assert_eq!([due(3, 100), due(5, 100), due(19, 99), due(21, 99)], [false, true, false, true]);
+        assert_eq!(pace.used(), 0.001);
+        pace.record((start, 100), Duration::from_micros(50));
+        assert_eq!(pace.used(), 0.0001);
     }
 }

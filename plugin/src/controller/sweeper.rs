@@ -21,9 +21,9 @@ use crate::{
 const TICK: Duration = Duration::from_millis(100);
 /// Slurm's locks prefer readers, so writers need a gap between our slices.
 const BETWEEN_SLICES: Duration = Duration::from_micros(200);
-/// Shares of the time for which each pass may hold locks. They add up to less than 0.2%, and the first three,
-/// which are for the scheduler's own locks, to 0.03% when idle.
-const JOB_SHARE: f64 = 0.0012;
+/// The share of the time for which the passes together may hold locks. It leaves room under 0.2% for passes that cost
+/// more than the last ones did. The jobs get what the others do not use of theirs.
+const ALL_SHARES: f64 = 0.0018;
 const NODE_SHARE: f64 = 0.0002;
 const TABLE_SHARE: f64 = 0.0001;
 const ACCOUNTING_SHARE: f64 = 0.0001;
@@ -102,7 +102,7 @@ struct Sweeper {
 pub fn run(side: &Side, controller: &Controller) {
     let mut sweeper = Sweeper {
         sent: Sent::default(),
-        jobs: Pace::new(JOB_SHARE),
+        jobs: Pace::new(ALL_SHARES),
         nodes: Pace::new(NODE_SHARE),
         tables: Pace::new(TABLE_SHARE),
         privileges: Pace::new(PRIVILEGE_SHARE),
@@ -149,6 +149,8 @@ impl Sweeper {
             return Ok(());
         }
 
+        let others = [&self.nodes, &self.tables, &self.privileges, &self.accounting];
+        self.jobs.share = ALL_SHARES - others.map(Pace::used).iter().sum::<f64>();
         let sent = &mut self.sent;
         sent.jobs.look_again(mem::take(&mut *status::lock(&side.ended)));
         let (job_stamp, node_stamp) = (controller.last_job_update(), controller.last_node_update());
