@@ -43,6 +43,8 @@ struct User {
 #[derive(Debug)]
 pub struct Cell {
     pub owner: Arc<Owner>,
+    /// The owner's, which a sum over all cells then need not look up.
+    pub partition: Name,
     /// Slurm's `job_state`.
     pub state: u32,
     pub reason: Name,
@@ -110,6 +112,7 @@ fn sum<'a>(jobs: impl Iterator<Item = &'a Arc<Job>>) -> Vec<Cell> {
     for job in warmed(jobs) {
         let cell = cells.entry((Arc::as_ptr(&job.owner), job.row.state, &job.reason)).or_insert_with(|| Cell {
             owner: job.owner.clone(),
+            partition: job.owner.partition.clone(),
             state: job.row.state,
             reason: job.reason.clone(),
             totals: QueueTotals::default(),

@@ -61,7 +61,7 @@ pub(super) fn standard(out: &mut Exposition) {
 fn by_state(scrape: &Scrape) -> BTreeMap<(&str, [&str; 3]), QueueTotals> {
     scrape.sight.jobs_by(|cell| {
         let user = if scrape.by_user { &*cell.owner.user } else { "" };
-        [(cell.shown(), [user, &cell.owner.partition, if cell.is_pending() { &cell.reason } else { "" }])]
+        [(cell.shown(), [user, &cell.partition, if cell.is_pending() { &cell.reason } else { "" }])]
     })
 }
 

@@ -56,6 +56,18 @@ pub struct Node {
     pub features: Name,
     pub held: Held,
     pub state: NodeState,
+    stock: Stock,
+}
+
+/// What totals take from the row, so that a sum over all nodes need not look each row up.
+#[derive(Clone, Copy, Debug, PartialEq)]
+struct Stock {
+    /// Slurm's `node_state`.
+    state: u32,
+    cpus: u32,
+    memory_mib: u64,
+    gpus: u64,
+    gpus_used: u64,
 }
 
 /// The sum of the jobs' shares of a node. Slurm's own figure is a cache that only sinfo refreshes.
@@ -116,7 +128,10 @@ pub fn without_suffix(status: &str) -> &str {
 impl Node {
     pub fn new(row: NodeRow, held: Held) -> Self {
         let (partition, features) = (row.partitions.join(",").into(), row.active_features.join(",").into());
-        Node { row: Arc::new(row), partition, features, held, state: NodeState::Other }.holding(held)
+        let gpus = row.gres.iter().filter(|gres| gres.name == "gpu");
+        let (gpus_used, gpus) = gpus.fold((0, 0), |(used, total), gres| (used + gres.used, total + gres.total));
+        let stock = Stock { state: row.state, cpus: row.cpus, memory_mib: row.memory_mib, gpus, gpus_used };
+        Node { row: Arc::new(row), partition, features, held, state: NodeState::Other, stock }.holding(held)
     }
 
     pub fn holding(mut self, held: Held) -> Self {
@@ -136,7 +151,7 @@ impl Node {
 
     /// Whether any of these [`flag`]s is set.
     pub fn has(&self, flags: u32) -> bool {
-        self.row.state & flags != 0
+        self.stock.state & flags != 0
     }
 
     pub fn flags(&self) -> impl Iterator<Item = &'static str> {
@@ -144,7 +159,7 @@ impl Node {
     }
 
     pub fn is_down(&self) -> bool {
-        self.row.state & 0xf == DOWN
+        self.stock.state & 0xf == DOWN
     }
 
     /// A FUTURE node is a place kept for one that does not exist yet.
@@ -162,17 +177,15 @@ impl Node {
     }
 
     pub fn cpus(&self) -> Capacity {
-        self.split(self.held.cpus, self.row.cpus.into())
+        self.split(self.held.cpus, self.stock.cpus.into())
     }
 
     pub fn memory_mib(&self) -> Capacity {
-        self.split(self.held.memory_mib, self.row.memory_mib)
+        self.split(self.held.memory_mib, self.stock.memory_mib)
     }
 
     pub fn gpus(&self) -> Capacity {
-        let gpus = self.row.gres.iter().filter(|gres| gres.name == "gpu");
-        let (used, total) = gpus.fold((0, 0), |(used, total), gres| (used + gres.used, total + gres.total));
-        self.split(used, total)
+        self.split(self.stock.gpus_used, self.stock.gpus)
     }
 
     /// Splits a resource as sinfo splits CPUs. Oversubscription cannot take more than there is.

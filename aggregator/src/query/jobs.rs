@@ -27,7 +27,7 @@ const DIMENSIONS: &[(&str, Dimension<Cell>)] = &[
     ("qos", Dimension::One(|cell| &cell.owner.qos)),
     ("state", Dimension::One(|cell| cell.shown())),
     ("reason", Dimension::One(|cell| &cell.reason)),
-    ("partition", Dimension::One(|cell| &cell.owner.partition)),
+    ("partition", Dimension::One(|cell| &cell.partition)),
     ("each_partition", Dimension::Each(|cell| &cell.owner.partitions)),
 ];
 

@@ -68,7 +68,7 @@ impl Sight {
     fn parts(&self) -> Parts<'_> {
         let mut jobs = foldhash::HashMap::default();
         for cell in self.cells() {
-            let key = (cell.state, &cell.reason, &cell.owner.partition);
+            let key = (cell.state, &*cell.reason, &*cell.partition);
             jobs.entry(key).or_insert_with(|| (cell, QueueTotals::default())).1.add(&cell.totals);
         }
         Parts { jobs: jobs.into_values().collect(), nodes: self.nodes_by(|node| [(node.state, &*node.partition)]) }

@@ -62,7 +62,7 @@ fn spread(partitions: &str, value: u64) -> impl Iterator<Item = (&str, f64)> {
 fn queue(cluster: &Cluster, out: &mut Readings) {
     let cells = || cluster.jobs.cells();
     let mut level = |name, wanted: fn(&Cell) -> bool, figure: fn(&Cell) -> u64| {
-        let values = cells().filter(|cell| wanted(cell)).flat_map(|cell| spread(&cell.owner.partition, figure(cell)));
+        let values = cells().filter(|cell| wanted(cell)).flat_map(|cell| spread(&cell.partition, figure(cell)));
         out.push((name, Reading::Level(sum(values))));
     };
     level("jobs_pending", Cell::is_pending, |cell| cell.totals.jobs);
