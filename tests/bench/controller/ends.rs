@@ -2,7 +2,10 @@
 //! from the same long queue and then given jobs as fast as it takes them.
 
 use std::thread::{available_parallelism, scope, sleep};
-use std::{fs, time::Duration};
+use std::{
+    fs,
+    time::{Duration, Instant},
+};
 
 use spulse_tests::measure::{cpu_seconds, duration, figure, median, memory_mb};
 use spulse_tests::wait_until;
@@ -10,6 +13,8 @@ use spulse_tests::wait_until;
 use super::{Site, limit_row, locks::after_a_sweep, megabytes, outages, percent, ratio_row, row, spy};
 
 const JOBS: u64 = 3_000;
+/// Slurm's own periodic work can halve the rate, so every round begins at the same age, by which the first sweep is over.
+const LOAD_AFTER: Duration = Duration::from_secs(15);
 const FILETXT: &str = "JobCompType=jobcomp/filetxt\nJobCompLoc=$SANDBOX/jobcomp.txt";
 
 struct Round {
@@ -67,18 +72,21 @@ fn cancel_everything(site: &Site, jobcomp: &str) {
     row("Ends counted, after `scancel` of the whole queue", &format!("{0} of {0}", site.jobs), "", "all", Some(true));
 }
 
-pub fn restart(site: &Site, jobcomp: &str) {
+/// Returns when slurmctld first answered.
+pub fn restart(site: &Site, jobcomp: &str) -> Instant {
     let sweeps = || site.cluster.metrics().sum("spulse_plugin_sweeps_total", &[]);
     site.restart_with(jobcomp);
+    let answered = Instant::now();
     if jobcomp.contains("jobcomp/spulse") {
         let before = sweeps();
         wait_until("the first sweep", || sweeps() > before);
     }
+    answered
 }
 
 fn round(site: &Site, jobcomp: &str) -> Round {
     let c = &site.cluster;
-    restart(site, jobcomp);
+    let answered = restart(site, jobcomp);
     // Slurm's own buffers come and go, so the least of several readings is what stays.
     let pid = c.pid("slurmctld");
     let readings = (0..20).map(|_| {
@@ -87,6 +95,7 @@ fn round(site: &Site, jobcomp: &str) -> Round {
     });
     let memory = readings.fold(f64::MAX, f64::min);
 
+    sleep(LOAD_AFTER.saturating_sub(answered.elapsed()));
     let cpu = cpu_seconds(pid);
     let window = spy::watch(c, || _ = site.load("cycle", JOBS));
     assert_eq!(window.end_hooks.len() as u64, JOBS);

@@ -14,7 +14,6 @@ const SCRAPE_INTERVAL: f64 = 15.0;
 const CHURN_SECONDS: u64 = 40;
 /// The rate of load.c's churn.
 const CHURN_JOBS_A_SECOND: u64 = 5;
-const SETTLE: Duration = Duration::from_secs(12);
 const QUIET: Duration = Duration::from_secs(60);
 
 pub fn measure(site: &Site) {
@@ -58,9 +57,12 @@ pub fn measure(site: &Site) {
     c.wait_metric("slurm_jobs_ended_total", &[], jobs as f64);
     row("Jobs counted, of those that came and went", &format!("{jobs} of {jobs}"), "", "all", Some(true));
 
-    // The sweep that takes in the last of the churn comes first.
-    sleep(SETTLE);
-    let quiet = spy::watch(c, || sleep(QUIET));
+    // The sweep that finds the churn to be over comes first.
+    after_a_sweep(c);
+    let quiet = spy::watch(c, || {
+        sleep(QUIET);
+        after_a_sweep(c);
+    });
     let share = total(&quiet.plugin_holds) / quiet.seconds;
     limit_row("Share of time that a lock is held, with no new jobs", share, &polling, 0.000_5, percent);
     c.run("scontrol update JobId=1 JobName=renamed");
