@@ -79,7 +79,7 @@ fn explore_and_download(s: &Sandbox, b: &Browser, month: &str) {
     let shown: Vec<_> = b.texts("//tbody/tr/td").chunks(3).map(|row| row.join(",")).collect();
     b.click("//a[.='Download CSV']");
     let file = wait_for("the download", || Some(s.read("downloads/spulse.csv")).filter(|text| !text.is_empty()));
-    assert!(shown.len() > 2);
+    assert!(shown.len() > 6);
     assert_eq!(file.lines().skip(1).collect::<Vec<_>>(), shown);
     let asked = s.run(&format!("spulse report --from {month} --by partition,qos --measure jobs_started --format csv"));
     assert_eq!(file.trim_end(), asked);
