@@ -168,8 +168,9 @@ impl<'a> History<'a> {
     pub fn clusters(&self) -> std::collections::BTreeMap<&str, Period> {
         let mut clusters = std::collections::BTreeMap::<&str, Period>::new();
         for (_, block, _) in self.blocks() {
-            let period = clusters.entry(&block.cluster).or_insert(Period { from: i64::MAX, to: 0 });
-            *period = Period { from: period.from.min(block.first_time()), to: period.to.max(block.last_time + 1) };
+            let life = block.life();
+            let period = clusters.entry(&block.cluster).or_insert(life);
+            *period = Period { from: period.from.min(life.from), to: period.to.max(life.to) };
         }
         clusters.retain(|name, _| (self.access)(name) != Access::Nothing);
         clusters

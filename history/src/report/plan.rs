@@ -167,8 +167,8 @@ impl<'a> Plan<'a> {
     }
 
     /// False where a scan would only find that there are no prices, or that no capacity is known.
-    pub fn may_count(&self, part: &Part, tally: Tally, life: Period) -> bool {
-        let has_time = |windows: &Windows| windows.within(life).next().is_some();
+    pub fn may_count(&self, part: &Part, tally: Tally) -> bool {
+        let has_time = |windows: &Windows| windows.within(part.block.life()).next().is_some();
         (tally != Tally::Cost || !self.site.prices.is_empty())
             && self.windows(part, tally.input().0).is_none_or(has_time)
     }

@@ -87,9 +87,7 @@ impl<'a> Worker<'a> {
         for &epoch in plan.epochs.iter().filter(|epoch| !epoch.within(life).is_empty()) {
             // Tallies by where they are read from: a summary, or lastly the rows.
             let mut sources: [Vec<usize>; SUMMED.len() + 1] = Default::default();
-            for (index, &tally) in
-                plan.tallies.iter().enumerate().filter(|(_, tally)| plan.may_count(part, **tally, life))
-            {
+            for (index, &tally) in plan.tallies.iter().enumerate().filter(|(_, tally)| plan.may_count(part, **tally)) {
                 let is_first = matches!(tally, Tally::First(_));
                 if is_first || plan.timeline.split(life.within(epoch)).next().is_some() {
                     let whole = epoch.covers(life) && (is_first || plan.bucket(part, tally.input().0, life).is_some());
