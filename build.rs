@@ -19,7 +19,10 @@ fn main() -> Result<(), Box<dyn Error>> {
     if env::var_os("CARGO_FEATURE_API").is_some() {
         let api = compile("spulse/v1")?;
         let out = PathBuf::from(env::var("OUT_DIR")?);
-        fs::write(out.join("api.bin"), api.file_descriptor_set().encode_to_vec())?;
+        fs::write(
+            out.join("api.bin"),
+            api.file_descriptor_set().encode_to_vec(),
+        )?;
         let mut config = tonic_prost_build::Config::new();
         config.enable_type_names().btree_map(["."]);
         // Protobuf's own JSON quotes 64-bit numbers, which is why serde is derived instead.
@@ -40,6 +43,9 @@ fn compile(package: &str) -> Result<protox::Compiler, Box<dyn Error>> {
     }
     files.sort();
     let mut compiler = protox::Compiler::new(["proto"])?;
-    compiler.include_source_info(true).include_imports(true).open_files(files)?;
+    compiler
+        .include_source_info(true)
+        .include_imports(true)
+        .open_files(files)?;
     Ok(compiler)
 }

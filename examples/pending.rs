@@ -6,10 +6,15 @@ use spulse_proto::v1::{JobFilter, QueueRequest, live_client::LiveClient};
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<(), Box<dyn std::error::Error>> {
-    let server = std::env::args().nth(1).unwrap_or(format!("unix:{}", spulse_proto::DEFAULT_SOCKET));
+    let server = std::env::args()
+        .nth(1)
+        .unwrap_or(format!("unix:{}", spulse_proto::DEFAULT_SOCKET));
     let mut live = LiveClient::connect(server).await?;
     let request = QueueRequest {
-        filter: Some(JobFilter { states: vec!["PENDING".into()], ..JobFilter::default() }),
+        filter: Some(JobFilter {
+            states: vec!["PENDING".into()],
+            ..JobFilter::default()
+        }),
         group_by: vec!["user".into()],
         ..QueueRequest::default()
     };

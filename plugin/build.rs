@@ -3,7 +3,16 @@
 use std::{env, error::Error, fs, path::PathBuf};
 
 /// Each sets `cfg(slurm_YY_MM)` on that release and all later ones.
-const RELEASES: [(u32, u32); 8] = [(22, 5), (23, 2), (23, 11), (24, 5), (24, 11), (25, 5), (25, 11), (26, 5)];
+const RELEASES: [(u32, u32); 8] = [
+    (22, 5),
+    (23, 2),
+    (23, 11),
+    (24, 5),
+    (24, 11),
+    (25, 5),
+    (25, 11),
+    (26, 5),
+];
 
 const TYPES: &str = "job_record_t|node_record_t|part_record_t|slurmctld_resv_t|licenses_t|gres_state_t|\
     gres_node_state_t|slurmctld_config_t|slurm_conf_t|slurmd_conf_t|spank_(item|context)|\
@@ -19,18 +28,27 @@ const FUNCTIONS: &str = "(un)?lock_slurmctld|find_job_record|next_node|assoc_mgr
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo:rerun-if-env-changed=SLURM_SOURCE");
     let source = PathBuf::from(
-        env::var_os("SLURM_SOURCE").ok_or("set SLURM_SOURCE to the source tree of your Slurm, or build with make")?,
+        env::var_os("SLURM_SOURCE")
+            .ok_or("set SLURM_SOURCE to the source tree of your Slurm, or build with make")?,
     );
-    let meta = fs::read_to_string(source.join("META"))
-        .map_err(|error| format!("{} is not a Slurm source tree: META: {error}", source.display()))?;
+    let meta = fs::read_to_string(source.join("META")).map_err(|error| {
+        format!(
+            "{} is not a Slurm source tree: META: {error}",
+            source.display()
+        )
+    })?;
     println!("cargo:rerun-if-changed={}", source.join("META").display());
     let number = |key: &str| {
         let value = meta.lines().find_map(|line| line.trim().strip_prefix(key));
-        value.and_then(|value| value.trim().parse::<u32>().ok()).ok_or(format!("Slurm's META has no {key}"))
+        value
+            .and_then(|value| value.trim().parse::<u32>().ok())
+            .ok_or(format!("Slurm's META has no {key}"))
     };
     let (major, minor, micro) = (number("Major:")?, number("Minor:")?, number("Micro:")?);
     if (major, minor) < RELEASES[0] {
-        return Err(format!("Slurm {major}.{minor:02} is too old: Spulse needs 22.05 or later").into());
+        return Err(
+            format!("Slurm {major}.{minor:02} is too old: Spulse needs 22.05 or later").into(),
+        );
     }
     for release in RELEASES {
         let name = format!("slurm_{}_{:02}", release.0, release.1);
@@ -45,13 +63,20 @@ fn main() -> Result<(), Box<dyn Error>> {
     fs::create_dir_all(out.join("slurm"))?;
     fs::write(out.join("config.h"), "")?;
     let version = major << 16 | minor << 8 | micro;
-    fs::write(out.join("slurm/slurm_version.h"), format!("#define SLURM_VERSION_NUMBER {version:#x}\n"))?;
+    fs::write(
+        out.join("slurm/slurm_version.h"),
+        format!("#define SLURM_VERSION_NUMBER {version:#x}\n"),
+    )?;
 
     let headers = Headers(source.clone());
     println!("cargo:rerun-if-changed=slurm.h");
     bindgen::builder()
         .header("slurm.h")
-        .clang_args(["-D_GNU_SOURCE", &format!("-I{}", source.display()), &format!("-I{}", out.display())])
+        .clang_args([
+            "-D_GNU_SOURCE",
+            &format!("-I{}", source.display()),
+            &format!("-I{}", out.display()),
+        ])
         .allowlist_type(TYPES)
         .allowlist_function(FUNCTIONS)
         .allowlist_var("SPULSE_.*")

@@ -10,7 +10,10 @@ pub mod ingest {
     impl Batch {
         /// Events as a batch holds them.
         pub fn pack(events: &[Event]) -> Vec<prost::bytes::Bytes> {
-            events.iter().map(|event| prost::Message::encode_to_vec(event).into()).collect()
+            events
+                .iter()
+                .map(|event| prost::Message::encode_to_vec(event).into())
+                .collect()
         }
     }
 }

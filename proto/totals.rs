@@ -23,16 +23,26 @@ impl NodeTotals {
     /// Takes in another group of nodes.
     pub fn add(&mut self, other: &Self) {
         self.nodes += other.nodes;
-        self.cpus.get_or_insert_default().add(other.cpus.unwrap_or_default());
-        self.gpus.get_or_insert_default().add(other.gpus.unwrap_or_default());
-        self.memory_mib.get_or_insert_default().add(other.memory_mib.unwrap_or_default());
+        self.cpus
+            .get_or_insert_default()
+            .add(other.cpus.unwrap_or_default());
+        self.gpus
+            .get_or_insert_default()
+            .add(other.gpus.unwrap_or_default());
+        self.memory_mib
+            .get_or_insert_default()
+            .add(other.memory_mib.unwrap_or_default());
     }
 }
 
 impl Capacity {
     /// The three parts, by name.
     pub fn parts(self) -> [(&'static str, u64); 3] {
-        [("allocated", self.allocated), ("idle", self.idle), ("other", self.other)]
+        [
+            ("allocated", self.allocated),
+            ("idle", self.idle),
+            ("other", self.other),
+        ]
     }
 
     /// Takes in more of the same resource.

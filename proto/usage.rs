@@ -28,7 +28,11 @@ impl Consumed {
         Self {
             read_bytes: self.read_bytes.max(other.read_bytes),
             write_bytes: self.write_bytes.max(other.write_bytes),
-            ..if self.cpu_us() >= other.cpu_us() { self } else { other }
+            ..if self.cpu_us() >= other.cpu_us() {
+                self
+            } else {
+                other
+            }
         }
     }
 }

@@ -8,11 +8,24 @@ fn main() -> std::io::Result<()> {
     for entry in fs::read_dir("preload")? {
         let entry = entry?;
         let status = Command::new("cc")
-            .args(["-O2", "-Wall", "-Wextra", "-Werror", "-D_GNU_SOURCE", "-shared", "-fPIC", "-o"])
+            .args([
+                "-O2",
+                "-Wall",
+                "-Wextra",
+                "-Werror",
+                "-D_GNU_SOURCE",
+                "-shared",
+                "-fPIC",
+                "-o",
+            ])
             .arg(Path::new(&out).join(entry.file_name()).with_extension("so"))
             .arg(entry.path())
             .status()?;
-        assert!(status.success(), "{} does not compile", entry.path().display());
+        assert!(
+            status.success(),
+            "{} does not compile",
+            entry.path().display()
+        );
     }
     Ok(())
 }

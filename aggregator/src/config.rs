@@ -122,14 +122,20 @@ impl Config {
     pub fn load(path: Option<&Path>) -> anyhow::Result<Self> {
         let file = path.unwrap_or(Path::new(DEFAULT_PATH));
         match fs::read_to_string(file) {
-            Err(error) if path.is_none() && error.kind() == io::ErrorKind::NotFound => Ok(Self::default()),
+            Err(error) if path.is_none() && error.kind() == io::ErrorKind::NotFound => {
+                Ok(Self::default())
+            }
             text => {
                 let parsed = (|| anyhow::Ok(toml::from_str::<Self>(&text?)?))();
-                let mut config = parsed.with_context(|| format!("cannot read {}", file.display()))?;
+                let mut config =
+                    parsed.with_context(|| format!("cannot read {}", file.display()))?;
                 for path in &mut config.reports.hierarchy {
                     *path = file.parent().unwrap_or(file).join(&path);
                 }
-                config.reports.site().with_context(|| format!("cannot use {}", file.display()))?;
+                config
+                    .reports
+                    .site()
+                    .with_context(|| format!("cannot use {}", file.display()))?;
                 Ok(config)
             }
         }
@@ -170,7 +176,11 @@ impl Default for AccessConfig {
 impl Default for TlsConfig {
     fn default() -> Self {
         let certificate = spulse_client::DEFAULT_CERTIFICATE.into();
-        TlsConfig { certificate, key: "/etc/spulse/server.key".into(), http: false }
+        TlsConfig {
+            certificate,
+            key: "/etc/spulse/server.key".into(),
+            http: false,
+        }
     }
 }
 
@@ -202,6 +212,9 @@ impl Default for StoreConfig {
 
 impl Default for MetricsConfig {
     fn default() -> Self {
-        MetricsConfig { per_user: true, per_node: true }
+        MetricsConfig {
+            per_user: true,
+            per_node: true,
+        }
     }
 }

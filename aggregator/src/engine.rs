@@ -24,7 +24,11 @@ impl Engine {
         let store = Arc::new(Store::open(&config.data_dir, mode, &config.store)?);
         let (publisher, view) = watch::channel(view::recover(&store)?);
         let (ingest, writer) = Ingest::start(store.clone(), publisher, config.cloud.clone())?;
-        Ok(Engine { query: Arc::new(Query::new(config, store, view)), ingest, writer })
+        Ok(Engine {
+            query: Arc::new(Query::new(config, store, view)),
+            ingest,
+            writer,
+        })
     }
 
     /// Waits for the writer to finish, which it does once every clone of `ingest` is gone.

@@ -35,14 +35,20 @@ struct Nodes(String);
 
 impl CloudConfig {
     pub fn prices_of(&self, cluster: &str) -> Prices {
-        let own = self.prices.iter().filter(|price| price.cluster.as_ref().is_none_or(|name| name == cluster));
+        let own = self
+            .prices
+            .iter()
+            .filter(|price| price.cluster.as_ref().is_none_or(|name| name == cluster));
         let prices = own.cloned().map(|price| Price {
             nodes: price.nodes.map(|nodes| nodes.0).unwrap_or_default(),
             feature: price.feature.unwrap_or_default(),
             partition: price.partition.unwrap_or_default(),
             hourly: price.hourly.0,
         });
-        Prices { prices: prices.collect(), hourly_max: self.max_hourly_cost.map(|most| most.0) }
+        Prices {
+            prices: prices.collect(),
+            hourly_max: self.max_hourly_cost.map(|most| most.0),
+        }
     }
 }
 
@@ -50,7 +56,10 @@ impl TryFrom<f64> for Money {
     type Error = &'static str;
 
     fn try_from(amount: f64) -> Result<Self, Self::Error> {
-        (0.0..=1e7).contains(&amount).then_some(Money(amount)).ok_or("an amount lies between 0 and 10,000,000")
+        (0.0..=1e7)
+            .contains(&amount)
+            .then_some(Money(amount))
+            .ok_or("an amount lies between 0 and 10,000,000")
     }
 }
 

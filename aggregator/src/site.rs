@@ -74,16 +74,32 @@ impl ReportsConfig {
             None => TimeZone::system(),
         };
         let field = self.application_field.as_deref().unwrap_or("name");
-        ensure!(is_field(field), "reports.application_field: jobs have no field {field:?}");
-        let patterns = self.application.iter().map(|entry| (entry.name.clone(), entry.pattern.clone())).collect();
+        ensure!(
+            is_field(field),
+            "reports.application_field: jobs have no field {field:?}"
+        );
+        let patterns = self
+            .application
+            .iter()
+            .map(|entry| (entry.name.clone(), entry.pattern.clone()))
+            .collect();
         let application = Application::new(field, patterns).context("reports.application")?;
-        let mut site = Site { zone, application, uncharged_states: self.uncharged_states.clone(), ..Site::default() };
+        let mut site = Site {
+            zone,
+            application,
+            uncharged_states: self.uncharged_states.clone(),
+            ..Site::default()
+        };
         for path in &self.hierarchy {
             read_hierarchy(path, &mut site)
                 .with_context(|| format!("cannot read the hierarchy in {}", path.display()))?;
         }
         for (entry, number) in self.price.iter().zip(1..) {
-            site.prices.push(entry.price(&site.zone).with_context(|| format!("reports.price number {number}"))?);
+            site.prices.push(
+                entry
+                    .price(&site.zone)
+                    .with_context(|| format!("reports.price number {number}"))?,
+            );
         }
         for (name, condition, entries) in [
             ("capacity", Condition::Installed, &self.capacity),
@@ -91,7 +107,9 @@ impl ReportsConfig {
             ("maintenance", Condition::Maintenance, &self.maintenance),
         ] {
             for (entry, number) in entries.iter().zip(1..) {
-                entry.add(condition, &mut site).with_context(|| format!("reports.{name} number {number}"))?;
+                entry
+                    .add(condition, &mut site)
+                    .with_context(|| format!("reports.{name} number {number}"))?;
             }
         }
         Ok(site)
@@ -113,7 +131,12 @@ impl PriceEntry {
             ..
         } = self.clone();
         let rates = [cpu_hour, gpu_hour, node_hour, mem_gb_hour, billing_hour];
-        ensure!(rates.iter().all(|rate| rate.is_finite() && rate.is_sign_positive()), "a price cannot be negative");
+        ensure!(
+            rates
+                .iter()
+                .all(|rate| rate.is_finite() && rate.is_sign_positive()),
+            "a price cannot be negative"
+        );
         let period = period(&text(&self.from), &text(&self.to), zone)?;
         Ok(Price {
             period,
@@ -133,14 +156,28 @@ impl PriceEntry {
 impl Resources {
     fn add(&self, condition: Condition, site: &mut Site) -> Result<()> {
         let period = period(&text(&self.from), &text(&self.to), &site.zone)?;
-        let Resources { cluster, partitions, gpu_type, cpus, gpus, .. } = self.clone();
+        let Resources {
+            cluster,
+            partitions,
+            gpu_type,
+            cpus,
+            gpus,
+            ..
+        } = self.clone();
         ensure!(
             condition == Condition::Installed || self.from.is_some() && self.to.is_some(),
             "it needs `from` and `to`"
         );
         if cpus == 0 && gpus == 0 {
-            ensure!(condition == Condition::Maintenance, "it needs `cpus` or `gpus`");
-            site.maintenance.push(Maintenance { period, cluster, partitions });
+            ensure!(
+                condition == Condition::Maintenance,
+                "it needs `cpus` or `gpus`"
+            );
+            site.maintenance.push(Maintenance {
+                period,
+                cluster,
+                partitions,
+            });
             return Ok(());
         }
         ensure!(!cluster.is_empty(), "it needs `cluster`");
@@ -180,17 +217,30 @@ fn period(from: &str, to: &str, zone: &TimeZone) -> Result<Period> {
         // What is counted from now would move with every restart.
         let [time, later] = [0, i32::MAX.into()].map(|now| Period::parse(text, zone, now));
         let time = time?.from;
-        ensure!(time == later?.from, "{text:?} is no fixed date; write it like 2026-03-05");
+        ensure!(
+            time == later?.from,
+            "{text:?} is no fixed date; write it like 2026-03-05"
+        );
         Ok(time)
     };
-    let period = Period { from: start(from, Period::ALL.from)?, to: start(to, Period::ALL.to)? };
-    ensure!(!period.is_empty(), "`to` must be after `from`; it is the first moment that is left out");
+    let period = Period {
+        from: start(from, Period::ALL.from)?,
+        to: start(to, Period::ALL.to)?,
+    };
+    ensure!(
+        !period.is_empty(),
+        "`to` must be after `from`; it is the first moment that is left out"
+    );
     Ok(period)
 }
 
 /// The first column is a job's field. The others are levels, but for `cluster`, `from` and `to`.
 fn read_hierarchy(path: &Path, site: &mut Site) -> Result<()> {
-    let mut file = csv::ReaderBuilder::new().trim(csv::Trim::All).comment(Some(b'#')).flexible(true).from_path(path)?;
+    let mut file = csv::ReaderBuilder::new()
+        .trim(csv::Trim::All)
+        .comment(Some(b'#'))
+        .flexible(true)
+        .from_path(path)?;
     let headings: Vec<String> = file.headers()?.iter().map(str::to_lowercase).collect();
     let field = headings.first().cloned().unwrap_or_default();
     ensure!(
@@ -204,27 +254,53 @@ fn read_hierarchy(path: &Path, site: &mut Site) -> Result<()> {
         if name.is_empty() || special.contains(&Some(index)) {
             continue;
         }
-        let taken = site.levels.iter().any(|level| level.name == *name) || column(name) != Some(index);
+        let taken =
+            site.levels.iter().any(|level| level.name == *name) || column(name) != Some(index);
         if taken || Unit::named(name).is_some() || name.contains([',', '=', '!']) {
             bail!("a level cannot be named {name:?}, or is there twice");
         }
-        levels.push((index, Level { name: name.clone(), field: field.clone(), ..Level::default() }));
+        levels.push((
+            index,
+            Level {
+                name: name.clone(),
+                field: field.clone(),
+                ..Level::default()
+            },
+        ));
     }
     for record in file.records() {
         let record = record?;
         let line = record.position().map_or(0, csv::Position::line);
-        let [cluster, from, to] = special.map(|index| index.and_then(|index| record.get(index)).unwrap_or_default());
+        let [cluster, from, to] = special.map(|index| {
+            index
+                .and_then(|index| record.get(index))
+                .unwrap_or_default()
+        });
         let period = period(from, to, &site.zone).with_context(|| format!("line {line}"))?;
-        ensure!(record.iter().skip(headings.len()).all(str::is_empty), "line {line} has more columns than the heading");
+        ensure!(
+            record.iter().skip(headings.len()).all(str::is_empty),
+            "line {line} has more columns than the heading"
+        );
         for (index, level) in levels.iter_mut().filter(|_| !record[0].is_empty()) {
             let name = record.get(*index).unwrap_or_default();
             let places = level.places.entry(record[0].to_owned()).or_default();
-            let clashes =
-                |place: &Place| place.cluster == cluster && place.period.from == period.from && place.name != name;
-            ensure!(!places.iter().any(clashes), "line {line} gives {:?} a second {}", &record[0], level.name);
-            places.push(Place { cluster: cluster.into(), period, name: name.into() });
+            let clashes = |place: &Place| {
+                place.cluster == cluster && place.period.from == period.from && place.name != name
+            };
+            ensure!(
+                !places.iter().any(clashes),
+                "line {line} gives {:?} a second {}",
+                &record[0],
+                level.name
+            );
+            places.push(Place {
+                cluster: cluster.into(),
+                period,
+                name: name.into(),
+            });
         }
     }
-    site.levels.extend(levels.into_iter().map(|(_, level)| Arc::new(level)));
+    site.levels
+        .extend(levels.into_iter().map(|(_, level)| Arc::new(level)));
     Ok(())
 }

@@ -62,11 +62,18 @@ pub fn recover(store: &Store) -> Result<View> {
     for record in store.clusters()? {
         let name = Name::new(&record.name);
         let replayed = store.replay(&name, i64::MAX)?;
-        let mut cluster =
-            ClusterView { record, state: replayed.cluster, weight: replayed.weight, ..ClusterView::default() };
+        let mut cluster = ClusterView {
+            record,
+            state: replayed.cluster,
+            weight: replayed.weight,
+            ..ClusterView::default()
+        };
         cluster.sample = Arc::new(store.sample_at(&name, i64::MAX)?.unwrap_or_default());
         for sender in store.senders(&name) {
-            Some(sender?).filter(|sender| sender.health.is_some()).into_iter().for_each(|sender| cluster.heard(sender));
+            Some(sender?)
+                .filter(|sender| sender.health.is_some())
+                .into_iter()
+                .for_each(|sender| cluster.heard(sender));
         }
         view.insert(name, Arc::new(cluster));
     }
@@ -77,10 +84,20 @@ impl ClusterView {
     /// Notes a sender's heartbeat.
     pub fn heard(&mut self, record: SenderRecord) {
         let (role, host) = (record.sender.role, Name::new(&record.sender.host));
-        self.senders.insert((role, host.clone(), record.sender.id), Arc::new(record));
-        let of_host: Vec<_> = self.senders.range((role, host.clone(), 0)..=(role, host, u64::MAX)).collect();
-        let latest = of_host.iter().map(|(_, sender)| sender.heartbeat_ms).max().unwrap_or_default();
-        let gone = of_host.into_iter().filter(|(_, sender)| latest - sender.heartbeat_ms > PATIENCE_MS);
+        self.senders
+            .insert((role, host.clone(), record.sender.id), Arc::new(record));
+        let of_host: Vec<_> = self
+            .senders
+            .range((role, host.clone(), 0)..=(role, host, u64::MAX))
+            .collect();
+        let latest = of_host
+            .iter()
+            .map(|(_, sender)| sender.heartbeat_ms)
+            .max()
+            .unwrap_or_default();
+        let gone = of_host
+            .into_iter()
+            .filter(|(_, sender)| latest - sender.heartbeat_ms > PATIENCE_MS);
         for key in gone.map(|(key, _)| key.clone()).collect::<Vec<_>>() {
             self.senders.remove(&key);
         }
@@ -88,36 +105,57 @@ impl ClusterView {
 
     /// Cloud nodes come and go under new names.
     pub fn forget_senders(&mut self, before_ms: i64) {
-        let kept = self.senders.iter().filter(|(_, sender)| sender.heartbeat_ms >= before_ms);
-        self.senders = kept.map(|(key, sender)| (key.clone(), sender.clone())).collect();
+        let kept = self
+            .senders
+            .iter()
+            .filter(|(_, sender)| sender.heartbeat_ms >= before_ms);
+        self.senders = kept
+            .map(|(key, sender)| (key.clone(), sender.clone()))
+            .collect();
     }
 
     pub fn senders(&self, role: Role) -> impl Iterator<Item = &SenderRecord> {
-        let (from, to) = ((role as i32, Name::default(), 0), (role as i32 + 1, Name::default(), 0));
+        let (from, to) = (
+            (role as i32, Name::default(), 0),
+            (role as i32 + 1, Name::default(), 0),
+        );
         self.senders.range(from..to).map(|(_, sender)| &**sender)
     }
 
     /// The last heartbeat of the controller that counts, and whether it is recent.
     pub fn controller(&self, now_ms: i64) -> Option<(&Health, bool)> {
-        let heard =
-            self.senders(Role::Controller).filter_map(|sender| Some((sender.health.as_ref()?, sender.heartbeat_ms)));
+        let heard = self
+            .senders(Role::Controller)
+            .filter_map(|sender| Some((sender.health.as_ref()?, sender.heartbeat_ms)));
         let alive = |heartbeat_ms| now_ms - heartbeat_ms < PATIENCE_MS;
-        let (health, heartbeat_ms) = heard.max_by_key(|(health, at)| (alive(*at), health.in_control, *at))?;
+        let (health, heartbeat_ms) =
+            heard.max_by_key(|(health, at)| (alive(*at), health.in_control, *at))?;
         Some((health, alive(heartbeat_ms)))
     }
 
     pub fn own(&self, now_ms: i64) -> Own {
-        let sweep_period_ms = self.controller(now_ms).map_or(0, |(health, _)| health.sweep_period_ms);
-        Own { totals: self.record.totals, events_received: self.record.events_received, sweep_period_ms }
+        let sweep_period_ms = self
+            .controller(now_ms)
+            .map_or(0, |(health, _)| health.sweep_period_ms);
+        Own {
+            totals: self.record.totals,
+            events_received: self.record.events_received,
+            sweep_period_ms,
+        }
     }
 
     fn has_only_nodes(&self) -> bool {
         let has = |role| self.senders(role).next().is_some();
-        self.state.time_ms == 0 && !has(Role::Controller) && (has(Role::Node) || self.record.steps_since_ms > 0)
+        self.state.time_ms == 0
+            && !has(Role::Controller)
+            && (has(Role::Node) || self.record.steps_since_ms > 0)
     }
 
     pub fn freshness(&self, now_ms: i64) -> Freshness {
-        let health = self.controller(now_ms).filter(|(_, alive)| *alive).map(|(health, _)| health);
+        let health = self
+            .controller(now_ms)
+            .filter(|(_, alive)| *alive)
+            .map(|(health, _)| health);
         let controller = match health {
             None if self.has_only_nodes() => "absent",
             None => "silent",
@@ -126,14 +164,25 @@ impl ClusterView {
             Some(health) if health.blocked_ms >= HUNG_MS => "hung",
             Some(_) => "up",
         };
-        let current_at_ms = Some(self.record.current_at_ms).filter(|time| *time > 0).unwrap_or(self.state.time_ms);
-        let age_ms = if current_at_ms > 0 { (now_ms - current_at_ms).max(0) } else { 0 };
+        let current_at_ms = Some(self.record.current_at_ms)
+            .filter(|time| *time > 0)
+            .unwrap_or(self.state.time_ms);
+        let age_ms = if current_at_ms > 0 {
+            (now_ms - current_at_ms).max(0)
+        } else {
+            0
+        };
         let freshness = Freshness {
             cluster: self.record.name.clone(),
             controller: controller.into(),
             age_seconds: age_ms as f64 / 1000.0,
             stale: controller != "up" || age_ms > STALE_MS || self.record.controller.is_none(),
-            trouble: self.trouble.as_deref().or(health.map(|health| &*health.trouble)).unwrap_or_default().into(),
+            trouble: self
+                .trouble
+                .as_deref()
+                .or(health.map(|health| &*health.trouble))
+                .unwrap_or_default()
+                .into(),
             possibly_incomplete: false,
         };
         qualified(freshness, self.state.settings.polled)
@@ -142,11 +191,19 @@ impl ClusterView {
 
 /// Adds a warning if the answer covers a time that was `polled`.
 pub fn qualified(mut freshness: Freshness, polled: bool) -> Freshness {
-    const WARNING: &str = "possibly incomplete: short jobs may have been missed while the plugin polled Slurm";
+    const WARNING: &str =
+        "possibly incomplete: short jobs may have been missed while the plugin polled Slurm";
     if polled && !freshness.possibly_incomplete {
         freshness.possibly_incomplete = true;
-        freshness.trouble =
-            format!("{WARNING}{}{}", if freshness.trouble.is_empty() { "" } else { "; " }, freshness.trouble);
+        freshness.trouble = format!(
+            "{WARNING}{}{}",
+            if freshness.trouble.is_empty() {
+                ""
+            } else {
+                "; "
+            },
+            freshness.trouble
+        );
     }
     freshness
 }
@@ -160,24 +217,51 @@ mod tests {
     #[test]
     fn a_controller_that_dies_or_hangs_is_down_within_15_seconds() {
         let state = |heartbeat_ms, blocked_ms, now_ms| {
-            let (mut view, sender) =
-                (ClusterView::default(), Sender { role: Role::Controller.into(), ..Sender::default() });
-            let health = Some(Health { in_control: true, blocked_ms, ..Health::default() });
-            view.heard(SenderRecord { sender, health, heartbeat_ms, ..SenderRecord::default() });
+            let (mut view, sender) = (
+                ClusterView::default(),
+                Sender {
+                    role: Role::Controller.into(),
+                    ..Sender::default()
+                },
+            );
+            let health = Some(Health {
+                in_control: true,
+                blocked_ms,
+                ..Health::default()
+            });
+            view.heard(SenderRecord {
+                sender,
+                health,
+                heartbeat_ms,
+                ..SenderRecord::default()
+            });
             view.freshness(now_ms).controller
         };
         assert_eq!([state(0, 0, 5_000), state(0, 0, 15_000)], ["up", "silent"]);
         // At worst it hangs just after an answer, is asked again 5 s later, and its last heartbeat is a second old.
-        assert_eq!([state(9_000, 4_000, 10_000), state(14_000, 9_000, 15_000)], ["up", "hung"]);
+        assert_eq!(
+            [state(9_000, 4_000, 10_000), state(14_000, 9_000, 15_000)],
+            ["up", "hung"]
+        );
     }
 
     #[test]
     fn polled_periods_are_remembered() {
         let mut record = ClusterRecord::default();
-        for (polling, time) in [(false, 5), (true, 10), (true, 15), (false, 20), (false, 25), (true, 30)] {
+        for (polling, time) in [
+            (false, 5),
+            (true, 10),
+            (true, 15),
+            (false, 20),
+            (false, 25),
+            (true, 30),
+        ] {
             record.note_polling(polling, time);
         }
         let periods = [(0, 9), (0, 10), (12, 13), (20, 29), (21, 29), (99, 100)];
-        assert_eq!(periods.map(|(from, to)| record.was_polled(from, to)), [false, true, true, true, false, true]);
+        assert_eq!(
+            periods.map(|(from, to)| record.was_polled(from, to)),
+            [false, true, true, true, false, true]
+        );
     }
 }

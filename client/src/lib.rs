@@ -45,7 +45,9 @@ impl Credentials {
         }
         // An IPv6 address has brackets in a URL, but not in a certificate.
         let host = address.host().unwrap_or_default().trim_matches(['[', ']']);
-        let tls = ClientTlsConfig::new().ca_certificate(Certificate::from_pem(pem)).domain_name(host);
+        let tls = ClientTlsConfig::new()
+            .ca_certificate(Certificate::from_pem(pem))
+            .domain_name(host);
         Ok(Endpoint::from(address.clone()).tls_config(tls)?)
     }
 
@@ -55,10 +57,14 @@ impl Credentials {
             Some(file) => format!("Bearer {}", read(file, "the token")?.trim()),
             None => match munge::encode(self.munge_socket.as_deref()) {
                 Ok(credential) => format!("Munge {}", credential.trim()),
-                Err(cause) => return Err(format!("no token is given, and MUNGE failed: {cause}").into()),
+                Err(cause) => {
+                    return Err(format!("no token is given, and MUNGE failed: {cause}").into());
+                }
             },
         };
-        let mut value: AsciiMetadataValue = text.parse().map_err(|_| "the token file must hold the token alone")?;
+        let mut value: AsciiMetadataValue = text
+            .parse()
+            .map_err(|_| "the token file must hold the token alone")?;
         value.set_sensitive(true);
         Ok(value)
     }
@@ -66,8 +72,8 @@ impl Credentials {
 
 /// Editors on Windows put a byte order mark first.
 fn read(file: &Path, what: &str) -> Result<String, Failure> {
-    let text =
-        fs::read_to_string(file).map_err(|error| format!("cannot read {what} in {}: {error}", file.display()))?;
+    let text = fs::read_to_string(file)
+        .map_err(|error| format!("cannot read {what} in {}: {error}", file.display()))?;
     Ok(text.trim_start_matches('\u{feff}').to_owned())
 }
 
@@ -75,10 +81,22 @@ fn read(file: &Path, what: &str) -> Result<String, Failure> {
 mod tests {
     #[test]
     fn an_address_has_tls_a_host_and_a_port() {
-        for good in ["https://head:10342", "https://10.0.0.1:1/", "https://[::1]:443"] {
+        for good in [
+            "https://head:10342",
+            "https://10.0.0.1:1/",
+            "https://[::1]:443",
+        ] {
             assert!(super::https_address(good).is_some(), "{good}");
         }
-        for bad in ["", "head:1", "http://head:1", "https://head", "https://:1", "https://a@b:1", "https://a:1/b"] {
+        for bad in [
+            "",
+            "head:1",
+            "http://head:1",
+            "https://head",
+            "https://:1",
+            "https://a@b:1",
+            "https://a:1/b",
+        ] {
             assert_eq!(super::https_address(bad), None, "{bad}");
         }
     }

@@ -23,7 +23,14 @@ struct Functions {
     set: unsafe extern "C" fn(Handle, c_int, ...) -> c_int,
     explain: unsafe extern "C" fn(Handle) -> *const c_char,
     encode: unsafe extern "C" fn(*mut *mut c_char, Handle, *const c_void, c_int) -> c_int,
-    decode: unsafe extern "C" fn(*const c_char, Handle, *mut *mut c_void, *mut c_int, *mut u32, *mut u32) -> c_int,
+    decode: unsafe extern "C" fn(
+        *const c_char,
+        Handle,
+        *mut *mut c_void,
+        *mut c_int,
+        *mut u32,
+        *mut u32,
+    ) -> c_int,
     _library: Library,
 }
 
@@ -38,7 +45,12 @@ pub fn encode(socket: Option<&Path>) -> Result<String, String> {
     let mut credential = ptr::null_mut();
     // SAFETY: the context is live, and the payload has the stated length.
     context.check(unsafe {
-        (context.munge.encode)(&mut credential, context.handle, PAYLOAD.as_ptr().cast(), PAYLOAD.len() as c_int)
+        (context.munge.encode)(
+            &mut credential,
+            context.handle,
+            PAYLOAD.as_ptr().cast(),
+            PAYLOAD.len() as c_int,
+        )
     })?;
     // SAFETY: on success the credential is a C string from malloc, and ours to free.
     unsafe {
@@ -57,13 +69,25 @@ pub fn decode(socket: Option<&Path>, credential: &str) -> Result<u32, String> {
     // free, after some failures too.
     let (code, ours) = unsafe {
         let decode = context.munge.decode;
-        let code = decode(credential.as_ptr(), context.handle, &mut payload, &mut length, &mut uid, &mut gid);
-        let ours = !payload.is_null() && slice::from_raw_parts(payload.cast::<u8>(), length as usize) == PAYLOAD;
+        let code = decode(
+            credential.as_ptr(),
+            context.handle,
+            &mut payload,
+            &mut length,
+            &mut uid,
+            &mut gid,
+        );
+        let ours = !payload.is_null()
+            && slice::from_raw_parts(payload.cast::<u8>(), length as usize) == PAYLOAD;
         libc::free(payload);
         (code, ours)
     };
     context.check(code)?;
-    if ours { Ok(uid) } else { Err("the credential was not made for Spulse, as by `munge -s spulse`".into()) }
+    if ours {
+        Ok(uid)
+    } else {
+        Err("the credential was not made for Spulse, as by `munge -s spulse`".into())
+    }
 }
 
 impl Context {
@@ -76,7 +100,8 @@ impl Context {
         }
         let context = Context { munge, handle };
         if let Some(socket) = socket {
-            let socket = CString::new(socket.as_os_str().as_bytes()).map_err(|error| error.to_string())?;
+            let socket =
+                CString::new(socket.as_os_str().as_bytes()).map_err(|error| error.to_string())?;
             // SAFETY: this option takes one C string, which is copied.
             context.check(unsafe { (munge.set)(handle, MUNGE_OPT_SOCKET, socket.as_ptr()) })?;
         }
@@ -88,8 +113,15 @@ impl Context {
             return Ok(());
         }
         // SAFETY: the text is null or a C string that lives as long as the context.
-        let text = unsafe { (self.munge.explain)(self.handle).as_ref().map(|text| CStr::from_ptr(text)) };
-        Err(text.map_or_else(|| format!("error {code}"), |text| text.to_string_lossy().into_owned()))
+        let text = unsafe {
+            (self.munge.explain)(self.handle)
+                .as_ref()
+                .map(|text| CStr::from_ptr(text))
+        };
+        Err(text.map_or_else(
+            || format!("error {code}"),
+            |text| text.to_string_lossy().into_owned(),
+        ))
     }
 }
 

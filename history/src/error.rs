@@ -10,7 +10,9 @@ pub enum Error {
     /// The viewer may not see what was asked for.
     #[error("{0}")]
     Denied(String),
-    #[error("the report is too large: it needs more than {0}; ask for a shorter period or fewer dimensions")]
+    #[error(
+        "the report is too large: it needs more than {0}; ask for a shorter period or fewer dimensions"
+    )]
     TooCostly(&'static str),
     #[error(
         "at least {jobs} of these jobs are already in the history, {} hours {}; one of the two has the wrong --timezone",
@@ -26,7 +28,11 @@ pub enum Error {
         "at least {records} of these records are already in the history under cluster {stored:?}, and would count again under \
          {cluster:?}; give --cluster {stored:?} if that is their cluster, or --cluster {cluster:?} if it is another"
     )]
-    Elsewhere { records: u64, cluster: String, stored: String },
+    Elsewhere {
+        records: u64,
+        cluster: String,
+        stored: String,
+    },
     #[error("the history is damaged: {0}")]
     Damaged(String),
     #[error("the store failed: {0}")]

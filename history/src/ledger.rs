@@ -22,7 +22,10 @@ pub struct Ledger {
 
 impl Ledger {
     pub fn load(store: &dyn Read, cluster: &str) -> Result<Self> {
-        let mut ledger = Self { cluster: cluster.into(), ..Self::default() };
+        let mut ledger = Self {
+            cluster: cluster.into(),
+            ..Self::default()
+        };
         ledger.time = load(store, &ledger.key(Space::Watched, &[]))?.unwrap_or(0);
         ledger.day = load(store, &ledger.day_key())?.unwrap_or_default();
         Ok(ledger)
@@ -45,15 +48,29 @@ impl Ledger {
                 self.day.clear();
             }
             let end = to.min(self.time - self.time % SLOT + SLOT);
-            levels.iter().filter(|level| level.cpus + level.gpus > 0.0).for_each(|level| self.accrue(level, end));
+            levels
+                .iter()
+                .filter(|level| level.cpus + level.gpus > 0.0)
+                .for_each(|level| self.accrue(level, end));
             self.time = end;
         }
     }
 
     /// Records that nothing is known up to `to` of what was last installed.
     pub fn unobserved(&mut self, to: i64, changes: &mut Changes) {
-        let installed = self.day.iter().filter(|i| i.condition == Condition::Installed && i.end_time == self.time);
-        let both = |i: &Interval| [i.clone(), Interval { condition: Condition::Unobserved, ..i.clone() }];
+        let installed = self
+            .day
+            .iter()
+            .filter(|i| i.condition == Condition::Installed && i.end_time == self.time);
+        let both = |i: &Interval| {
+            [
+                i.clone(),
+                Interval {
+                    condition: Condition::Unobserved,
+                    ..i.clone()
+                },
+            ]
+        };
         let levels: Vec<_> = installed.flat_map(both).collect();
         self.observed(to, &levels, changes);
     }
@@ -68,17 +85,29 @@ impl Ledger {
     fn accrue(&mut self, level: &Interval, end: i64) {
         let (time, slot) = (self.time, self.time - self.time % SLOT);
         let alike = |i: &&mut Interval| {
-            i.condition == level.condition && i.partitions == level.partitions && i.gpu_type == level.gpu_type
+            i.condition == level.condition
+                && i.partitions == level.partitions
+                && i.gpu_type == level.gpu_type
         };
         // These two say which usage has a capacity to be measured against, so their ends must be exact.
-        let exact = matches!(level.condition, Condition::Installed | Condition::Unobserved);
+        let exact = matches!(
+            level.condition,
+            Condition::Installed | Condition::Unobserved
+        );
         match self.day.iter_mut().rev().find(alike) {
-            Some(last) if last.end_time == time && (last.cpus, last.gpus) == (level.cpus, level.gpus) => {
+            Some(last)
+                if last.end_time == time && (last.cpus, last.gpus) == (level.cpus, level.gpus) =>
+            {
                 last.end_time = end
             }
             Some(last) if last.start_time >= slot && (last.end_time == time || !exact) => {
-                let (before, added) = ((last.end_time - last.start_time) as f64, (end - time) as f64);
-                let mean = |old: f64, new: f64| (old * before + new * added) / (end - last.start_time) as f64;
+                let (before, added) = (
+                    (last.end_time - last.start_time) as f64,
+                    (end - time) as f64,
+                );
+                let mean = |old: f64, new: f64| {
+                    (old * before + new * added) / (end - last.start_time) as f64
+                };
                 (last.cpus, last.gpus) = (mean(last.cpus, level.cpus), mean(last.gpus, level.gpus));
                 last.end_time = end;
             }

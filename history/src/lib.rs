@@ -20,12 +20,13 @@ pub use ledger::Ledger;
 pub use model::{Attempt, Condition, Ending, Interval, Source, Used, Waited};
 pub use period::{Period, Unit};
 pub use report::{
-    Access, Filter, History, JobId, Line, MEASURES, Measure, ORDERS, Page, Query, Report, dimensions, is_field,
+    Access, Filter, History, JobId, Line, MEASURES, Measure, ORDERS, Page, Query, Report,
+    dimensions, is_field,
 };
 pub use site::Site;
 pub use store::{Changes, MemoryStore, Read, Store, Value, Visit, is_bulk};
 pub use write::{
-    Add, CarryOver, Import, Outcome, Renaming, SEAL_FROM, Undone, add, attempts_numbered, begin_import, expire,
-    imports, is_from_controller, match_clusters, name_after_live, recent_entry, remove_from_nodes, seal,
-    stored_clusters, undo, unnamed, unnamed_until,
+    Add, CarryOver, Import, Outcome, Renaming, SEAL_FROM, Undone, add, attempts_numbered,
+    begin_import, expire, imports, is_from_controller, match_clusters, name_after_live,
+    recent_entry, remove_from_nodes, seal, stored_clusters, undo, unnamed, unnamed_until,
 };

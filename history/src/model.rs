@@ -10,13 +10,17 @@ pub const LONGEST_PAUSE_SECONDS: i64 = 86_400;
 /// Accounting databases hold runaway jobs, which look as if they had run from their start until today. Nothing in a
 /// log tells one with no time limit from a job that does run, but the end of that one comes later and puts it right.
 pub fn longest_open_run(time_limit_seconds: Option<u32>) -> u32 {
-    time_limit_seconds.filter(|&limit| limit > 0).unwrap_or(14 * 86_400)
+    time_limit_seconds
+        .filter(|&limit| limit > 0)
+        .unwrap_or(14 * 86_400)
 }
 
 /// One run of one job or array task, or a job that has not run.
 ///
 /// It borrows its text, so a parser fills one without allocating. Text that is unknown is empty.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 pub struct Attempt<'a> {
     pub cluster: &'a str,
     /// The array's id for a task. A heterogeneous component has its own: the leader's plus its offset.
@@ -87,7 +91,9 @@ pub struct Attempt<'a> {
 }
 
 /// How much is known of an attempt's end, from least to most.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 pub enum Ending {
     /// Still pending or running when the record was made.
     Open,
@@ -98,7 +104,9 @@ pub enum Ending {
 }
 
 /// Who told us, from least to most trusted.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 pub enum Source {
     /// Compute nodes.
     Node,
@@ -110,12 +118,18 @@ pub enum Source {
 
 impl Source {
     pub(crate) fn import(self) -> Option<u32> {
-        if let Self::Import(number) = self { Some(number) } else { None }
+        if let Self::Import(number) = self {
+            Some(number)
+        } else {
+            None
+        }
     }
 }
 
 /// What an attempt really used, over all of its steps and nodes.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 pub struct Used {
     /// User and system time.
     pub cpu_ms: Option<u64>,
@@ -126,7 +140,9 @@ pub struct Used {
 }
 
 /// An attempt's wait in seconds, by what it was waiting for.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 pub struct Waited {
     pub held: u32,
     pub dependency: u32,
@@ -148,10 +164,15 @@ pub struct Key<'a> {
 impl<'a> Attempt<'a> {
     pub fn key(&self) -> Key<'a> {
         // A submission that is unknown, or after the start by a wrong clock, is taken to be at the start.
-        let submitted = self.submit_time.or(self.start_time).unwrap_or(self.end_time);
+        let submitted = self
+            .submit_time
+            .or(self.start_time)
+            .unwrap_or(self.end_time);
         Key {
             cluster: self.cluster,
-            submit_time: self.start_time.map_or(submitted, |start| submitted.min(start)),
+            submit_time: self
+                .start_time
+                .map_or(submitted, |start| submitted.min(start)),
             job_id: self.job_id,
             array_index: self.array_index,
             start_time: self.start_time,
@@ -168,7 +189,11 @@ impl<'a> Attempt<'a> {
             (Source::Import(ours), Source::Import(theirs)) => theirs.cmp(&ours),
             _ => self.unmerged().cmp(&other.unmerged()),
         });
-        let (best, rest) = if wins.is_ge() { (self, other) } else { (other, self) };
+        let (best, rest) = if wins.is_ge() {
+            (self, other)
+        } else {
+            (other, self)
+        };
         let takes = best.source != Source::Controller && rest.source != Source::Node;
         Self {
             continues: self.continues || other.continues,
@@ -178,41 +203,77 @@ impl<'a> Attempt<'a> {
                 peak_memory_mib: self.used.peak_memory_mib.max(other.used.peak_memory_mib),
                 gpu_ms: self.used.gpu_ms.max(other.used.gpu_ms),
             },
-            ..if takes { best.completed_by(&rest, order.is_eq()) } else { best }
+            ..if takes {
+                best.completed_by(&rest, order.is_eq())
+            } else {
+                best
+            }
         }
     }
 
     fn rank(&self) -> (Ending, bool, Source, i64) {
-        let trust = self.source.import().map_or(self.source, |_| Source::Import(0));
+        let trust = self
+            .source
+            .import()
+            .map_or(self.source, |_| Source::Import(0));
         (self.ending, self.start_time.is_some(), trust, self.end_time)
     }
 
     /// Without the fields that merging always changes.
     fn unmerged(&self) -> Self {
-        Self { continues: false, followed: false, used: Used::default(), ..*self }
+        Self {
+            continues: false,
+            followed: false,
+            used: Used::default(),
+            ..*self
+        }
     }
 
     /// Between equals the greater value stands, as one that is missing or was cut short is less than the whole.
     fn completed_by(self, other: &Self, are_equals: bool) -> Self {
         fn value<T: Ord + Default>(are_equals: bool, ours: T, theirs: T) -> T {
-            if are_equals || ours == T::default() { ours.max(theirs) } else { ours }
+            if are_equals || ours == T::default() {
+                ours.max(theirs)
+            } else {
+                ours
+            }
         }
         let text = |ours: &'a str, theirs: &'a str| {
-            if ours.is_empty() || are_equals && !theirs.is_empty() && theirs > ours { theirs } else { ours }
+            if ours.is_empty() || are_equals && !theirs.is_empty() && theirs > ours {
+                theirs
+            } else {
+                ours
+            }
         };
         // What a record said while the job ran is no part of its outcome.
-        let outcome = if self.ending == other.ending { other } else { &self };
-        let (exit_code, signal) = value(are_equals, (self.exit_code, self.signal), (outcome.exit_code, outcome.signal));
+        let outcome = if self.ending == other.ending {
+            other
+        } else {
+            &self
+        };
+        let (exit_code, signal) = value(
+            are_equals,
+            (self.exit_code, self.signal),
+            (outcome.exit_code, outcome.signal),
+        );
         Self {
             state: text(self.state, outcome.state),
             exit_code,
             signal,
-            suspended_seconds: value(are_equals, self.suspended_seconds, outcome.suspended_seconds),
+            suspended_seconds: value(
+                are_equals,
+                self.suspended_seconds,
+                outcome.suspended_seconds,
+            ),
             raw_id: self.common_raw_id(other),
             het_offset: value(are_equals, self.het_offset, other.het_offset),
             submit_time: value(are_equals, self.submit_time, other.submit_time),
             eligible_time: value(are_equals, self.eligible_time, other.eligible_time),
-            time_limit_seconds: value(are_equals, self.time_limit_seconds, other.time_limit_seconds),
+            time_limit_seconds: value(
+                are_equals,
+                self.time_limit_seconds,
+                other.time_limit_seconds,
+            ),
             backfilled: value(are_equals, self.backfilled, other.backfilled),
             cpus: value(are_equals, self.cpus, other.cpus),
             nodes: value(are_equals, self.nodes, other.nodes),
@@ -240,13 +301,20 @@ impl<'a> Attempt<'a> {
 
     /// A task has the own id that either record knows. Another job has none once either knows that it is no task.
     pub(crate) fn common_raw_id(&self, other: &Self) -> Option<u32> {
-        if self.array_index.is_some() { self.raw_id.max(other.raw_id) } else { self.raw_id.min(other.raw_id) }
+        if self.array_index.is_some() {
+            self.raw_id.max(other.raw_id)
+        } else {
+            self.raw_id.min(other.raw_id)
+        }
     }
 
     /// Whether it ended in a way after which Slurm runs a job again.
     #[inline]
     pub fn was_interrupted(&self) -> bool {
-        matches!(self.state, "REQUEUED" | "RESIZING" | "NODE_FAIL" | "PREEMPTED" | "BOOT_FAIL")
+        matches!(
+            self.state,
+            "REQUEUED" | "RESIZING" | "NODE_FAIL" | "PREEMPTED" | "BOOT_FAIL"
+        )
     }
 
     /// Only says that the job was waiting, so any record of its start replaces it.
@@ -260,7 +328,8 @@ impl<'a> Attempt<'a> {
 
     /// Seconds from start to end, less suspended time.
     pub fn run_seconds(&self) -> Option<i64> {
-        self.start_time.map(|start| (self.end_time - start - i64::from(self.suspended_seconds)).max(0))
+        self.start_time
+            .map(|start| (self.end_time - start - i64::from(self.suspended_seconds)).max(0))
     }
 
     /// The id as Slurm shows it: `12`, `12_3` or `12+1`.
@@ -301,7 +370,9 @@ impl Interval {
 }
 
 /// Every condition but the first describes a part of what is installed, and those parts do not overlap.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 pub enum Condition {
     #[default]
     Installed,

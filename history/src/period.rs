@@ -10,11 +10,18 @@ use crate::{Error, Result};
 
 /// Times outside 1970 to 2106 are moved to the nearer end, as the history holds nothing there.
 fn zoned(time: i64, zone: &TimeZone) -> ZonedDateTime {
-    Timestamp::from_second(time.clamp(0, u32::MAX.into())).expect("it is in range").to_zoned_datetime(zone.clone())
+    Timestamp::from_second(time.clamp(0, u32::MAX.into()))
+        .expect("it is in range")
+        .to_zoned_datetime(zone.clone())
 }
 
 fn midnight(date: Date, zone: &TimeZone) -> Option<i64> {
-    Some(date.to_zoned_datetime(zone.clone()).ok()?.timestamp().as_second())
+    Some(
+        date.to_zoned_datetime(zone.clone())
+            .ok()?
+            .timestamp()
+            .as_second(),
+    )
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,7 +35,14 @@ pub enum Unit {
 }
 
 impl Unit {
-    pub const ALL: [Self; 6] = [Self::Hour, Self::Day, Self::Week, Self::Month, Self::Quarter, Self::Year];
+    pub const ALL: [Self; 6] = [
+        Self::Hour,
+        Self::Day,
+        Self::Week,
+        Self::Month,
+        Self::Quarter,
+        Self::Year,
+    ];
 
     pub fn name(self) -> &'static str {
         ["hour", "day", "week", "month", "quarter", "year"][self as usize]
@@ -45,17 +59,29 @@ impl Unit {
         let (first, length): (Date, Span) = match self {
             Self::Hour => {
                 let from = time - i64::from(local.minute()) * 60 - i64::from(local.second());
-                return Period { from, to: from + 3600 };
+                return Period {
+                    from,
+                    to: from + 3600,
+                };
             }
             Self::Day => (date, 1.day()),
-            Self::Week => (date - i64::from(date.weekday().to_monday_zero_offset()).days(), 1.week()),
+            Self::Week => (
+                date - i64::from(date.weekday().to_monday_zero_offset()).days(),
+                1.week(),
+            ),
             Self::Month => (date.first_of_month(), 1.month()),
-            Self::Quarter => (date.first_of_month() - i64::from((date.month() - 1) % 3).months(), 3.months()),
+            Self::Quarter => (
+                date.first_of_month() - i64::from((date.month() - 1) % 3).months(),
+                3.months(),
+            ),
             Self::Year => (date.first_of_year(), 1.year()),
         };
         let start = |date| midnight(date, zone).expect("it is in range");
         // Where clocks went back over midnight, a moment can follow the first start of the next day.
-        Period { from: start(first), to: start(first + length).max(time + 1) }
+        Period {
+            from: start(first),
+            to: start(first + length).max(time + 1),
+        }
     }
 
     /// The name of the period that holds a moment, as [`Period::parse`] reads it.
@@ -84,7 +110,10 @@ pub struct Period {
 }
 
 impl Period {
-    pub const ALL: Self = Self { from: 0, to: u32::MAX as i64 };
+    pub const ALL: Self = Self {
+        from: 0,
+        to: u32::MAX as i64,
+    };
 
     /// Reads `2026`, `2026-Q1`, `2026-03`, `2026-W10`, `2026-03-05`, `today`, `yesterday`, `last-month`, `this-week`,
     /// `30d` (up to now), or a moment such as `now`, `2026-03-05T14:30` or `@1772720000`, which gives an empty period.
@@ -102,14 +131,27 @@ impl Period {
     /// `to` is where the period stops, so it is left out. Alone, `from` is the whole of a named period such as
     /// `2026-03` or `yesterday`, and runs on from a date or a moment.
     pub fn between(from: &str, to: &str, zone: &TimeZone, now: i64) -> Result<Self> {
-        let parse = |text: &str| (!text.is_empty()).then(|| Self::parse(text, zone, now)).transpose();
+        let parse = |text: &str| {
+            (!text.is_empty())
+                .then(|| Self::parse(text, zone, now))
+                .transpose()
+        };
         let period = match (parse(from)?, parse(to)?) {
             (None, None) => Self::ALL,
-            (None, Some(end)) => Self { from: 0, to: end.from },
+            (None, Some(end)) => Self {
+                from: 0,
+                to: end.from,
+            },
             (Some(start), Some(end)) if start == end => start,
-            (Some(start), Some(end)) => Self { from: start.from, to: end.from },
+            (Some(start), Some(end)) => Self {
+                from: start.from,
+                to: end.from,
+            },
             (Some(start), None) if start.is_empty() || from.trim().parse::<Date>().is_ok() => {
-                Self { from: start.from, to: Self::ALL.to }
+                Self {
+                    from: start.from,
+                    to: Self::ALL.to,
+                }
             }
             (Some(whole), None) => whole,
         };
@@ -126,7 +168,10 @@ impl Period {
     }
 
     pub fn within(self, other: Self) -> Self {
-        Self { from: self.from.max(other.from), to: self.to.min(other.to) }
+        Self {
+            from: self.from.max(other.from),
+            to: self.to.min(other.to),
+        }
     }
 
     pub fn covers(self, other: Self) -> bool {
@@ -135,21 +180,39 @@ impl Period {
 
     /// The period before this one, of as many months, days or seconds.
     pub fn previous(self, zone: &TimeZone) -> Self {
-        let starts = |unit: Unit| [self.from, self.to].iter().all(|&time| unit.around(time, zone).from == time);
+        let starts = |unit: Unit| {
+            [self.from, self.to]
+                .iter()
+                .all(|&time| unit.around(time, zone).from == time)
+        };
         let (first, last) = (zoned(self.from, zone).date(), zoned(self.to, zone).date());
-        let unit = if starts(Unit::Month) { jiff::Unit::Month } else { jiff::Unit::Day };
+        let unit = if starts(Unit::Month) {
+            jiff::Unit::Month
+        } else {
+            jiff::Unit::Day
+        };
         let length = first.until((unit, last)).ok().filter(|_| starts(Unit::Day));
         let from = length.and_then(|length| midnight(first.checked_sub(length).ok()?, zone));
-        Self { from: from.unwrap_or(self.from - (self.to - self.from)), to: self.from }
+        Self {
+            from: from.unwrap_or(self.from - (self.to - self.from)),
+            to: self.from,
+        }
     }
 
     /// In words for a heading: `2026-03`, or `2026-03-05 to 2026-03-09 14:30`.
     pub fn label(self, zone: &TimeZone) -> String {
         let moment = |time| {
-            let format = if Unit::Day.around(time, zone).from == time { "%Y-%m-%d" } else { "%Y-%m-%d %H:%M" };
+            let format = if Unit::Day.around(time, zone).from == time {
+                "%Y-%m-%d"
+            } else {
+                "%Y-%m-%d %H:%M"
+            };
             zoned(time, zone).strftime(format).to_string()
         };
-        match Unit::ALL.into_iter().find(|unit| unit.around(self.from, zone) == self) {
+        match Unit::ALL
+            .into_iter()
+            .find(|unit| unit.around(self.from, zone) == self)
+        {
             Some(unit) => unit.label(self.from, zone),
             None => match (self.from <= 0, self.to >= Self::ALL.to) {
                 (true, true) => "all history".into(),
@@ -161,10 +224,16 @@ impl Period {
     }
 
     fn read(text: &str, zone: &TimeZone, now: i64) -> Option<Self> {
-        let moment = |time| Some(Self { from: time, to: time });
+        let moment = |time| {
+            Some(Self {
+                from: time,
+                to: time,
+            })
+        };
         let before = |unit: Unit| unit.around(unit.around(now, zone).from - 1, zone);
         let holding = |unit: Unit, date: Date| {
-            Some(unit.around(midnight(date, zone)?, zone)).filter(|_| (1970..2106).contains(&date.year()))
+            Some(unit.around(midnight(date, zone)?, zone))
+                .filter(|_| (1970..2106).contains(&date.year()))
         };
         let word = text.to_ascii_lowercase().replace([' ', '_'], "-");
         let parts: Vec<&str> = word.split('-').collect();
@@ -180,16 +249,24 @@ impl Period {
             [year, part] if year.len() == 4 => {
                 let year = year.parse().ok()?;
                 return match part.split_at_checked(1)? {
-                    ("q", n) => holding(Unit::Quarter, Date::new(year, n.parse::<i8>().ok()?.checked_mul(3)?, 1).ok()?),
-                    ("w", n) => {
-                        holding(Unit::Week, ISOWeekDate::new(year, n.parse().ok()?, Weekday::Thursday).ok()?.date())
-                    }
+                    ("q", n) => holding(
+                        Unit::Quarter,
+                        Date::new(year, n.parse::<i8>().ok()?.checked_mul(3)?, 1).ok()?,
+                    ),
+                    ("w", n) => holding(
+                        Unit::Week,
+                        ISOWeekDate::new(year, n.parse().ok()?, Weekday::Thursday)
+                            .ok()?
+                            .date(),
+                    ),
                     _ => holding(Unit::Month, Date::new(year, part.parse().ok()?, 1).ok()?),
                 };
             }
             _ => {}
         }
-        if let Some(seconds) = text.strip_prefix('@').or(Some(text).filter(|text| text.len() >= 9))
+        if let Some(seconds) = text
+            .strip_prefix('@')
+            .or(Some(text).filter(|text| text.len() >= 9))
             && let Ok(time) = seconds.parse::<u32>()
         {
             return moment(time.into());
@@ -206,6 +283,13 @@ impl Period {
             };
         }
         let back = text.parse::<Span>().ok()?.abs();
-        Some(Self { from: zoned(now, zone).checked_sub(back).ok()?.timestamp().as_second(), to: now + 1 })
+        Some(Self {
+            from: zoned(now, zone)
+                .checked_sub(back)
+                .ok()?
+                .timestamp()
+                .as_second(),
+            to: now + 1,
+        })
     }
 }

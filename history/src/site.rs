@@ -62,8 +62,16 @@ impl Level {
             (place.cluster.is_empty() || place.cluster == cluster)
                 && (place.period.from..place.period.to).contains(&time)
         };
-        let place = self.places.get(value).into_iter().flatten().filter(applies).max_by_key(|place| place.period.from);
-        place.map_or(if self.keeps_others { value } else { "" }, |place| &place.name)
+        let place = self
+            .places
+            .get(value)
+            .into_iter()
+            .flatten()
+            .filter(applies)
+            .max_by_key(|place| place.period.from);
+        place.map_or(if self.keeps_others { value } else { "" }, |place| {
+            &place.name
+        })
     }
 }
 
@@ -77,7 +85,11 @@ pub struct Application {
 
 impl Default for Application {
     fn default() -> Self {
-        Self { field: "name".into(), names: Vec::new(), patterns: RegexSet::empty() }
+        Self {
+            field: "name".into(),
+            names: Vec::new(),
+            patterns: RegexSet::empty(),
+        }
     }
 }
 
@@ -85,8 +97,14 @@ impl Application {
     /// Takes pairs of a name and a regular expression, which ignores case. With none, the field's value is the name.
     pub fn new(field: &str, patterns: Vec<(String, String)>) -> Result<Self> {
         let (names, patterns): (Vec<_>, Vec<_>) = patterns.into_iter().unzip();
-        let patterns = RegexSetBuilder::new(patterns).case_insensitive(true).build();
-        Ok(Self { field: field.into(), names, patterns: patterns.map_err(|error| Error::Invalid(error.to_string()))? })
+        let patterns = RegexSetBuilder::new(patterns)
+            .case_insensitive(true)
+            .build();
+        Ok(Self {
+            field: field.into(),
+            names,
+            patterns: patterns.map_err(|error| Error::Invalid(error.to_string()))?,
+        })
     }
 
     pub(crate) fn has_patterns(&self) -> bool {
@@ -94,7 +112,11 @@ impl Application {
     }
 
     pub(crate) fn name(&self, value: &str) -> &str {
-        self.patterns.matches(value).iter().next().map_or("other", |index| &self.names[index])
+        self.patterns
+            .matches(value)
+            .iter()
+            .next()
+            .map_or("other", |index| &self.names[index])
     }
 }
 

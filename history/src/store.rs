@@ -43,7 +43,9 @@ impl Read for MemoryStore {
 
     fn scan(&self, from: &[u8], to: &[u8], visit: &mut Visit<'_>) -> Result<()> {
         let map = self.0.read().unwrap_or_else(PoisonError::into_inner);
-        map.range(from.to_vec()..).take_while(|(key, _)| key.as_slice() < to).try_for_each(|(k, v)| visit(k, v))
+        map.range(from.to_vec()..)
+            .take_while(|(key, _)| key.as_slice() < to)
+            .try_for_each(|(k, v)| visit(k, v))
     }
 }
 
@@ -99,7 +101,9 @@ pub(crate) enum Space {
 
 impl Space {
     pub fn key(self, numbers: &[u64]) -> Vec<u8> {
-        std::iter::once(self as u8).chain(numbers.iter().flat_map(|number| number.to_be_bytes())).collect()
+        std::iter::once(self as u8)
+            .chain(numbers.iter().flat_map(|number| number.to_be_bytes()))
+            .collect()
     }
 
     pub fn scan(self, store: &dyn Read, visit: &mut Visit<'_>) -> Result<()> {
@@ -121,5 +125,8 @@ pub(crate) fn encode(value: &(impl Serialize + ?Sized)) -> Vec<u8> {
 }
 
 pub(crate) fn load<T: DeserializeOwned>(store: &dyn Read, key: &[u8]) -> Result<Option<T>> {
-    Ok(store.get(key)?.map(|value| postcard::from_bytes((*value).as_ref())).transpose()?)
+    Ok(store
+        .get(key)?
+        .map(|value| postcard::from_bytes((*value).as_ref()))
+        .transpose()?)
 }

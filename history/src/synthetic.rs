@@ -8,9 +8,13 @@ use crate::{Attempt, Period, Used};
 
 const DAY: i64 = 86_400;
 const CPUS_PER_NODE: u32 = 64;
-const FIELDS: [&str; 8] = ["astro", "bio", "chem", "climate", "cs", "eng", "matsci", "physics"];
-const PROGRAMS: [&str; 12] =
-    ["gromacs", "vasp", "lammps", "wrf", "blast", "python", "openfoam", "matlab", "train", "rscript", "cp2k", "bash"];
+const FIELDS: [&str; 8] = [
+    "astro", "bio", "chem", "climate", "cs", "eng", "matsci", "physics",
+];
+const PROGRAMS: [&str; 12] = [
+    "gromacs", "vasp", "lammps", "wrf", "blast", "python", "openfoam", "matlab", "train",
+    "rscript", "cp2k", "bash",
+];
 const LIMIT_HOURS: [u32; 9] = [1, 2, 4, 8, 12, 24, 48, 72, 168];
 
 /// A partition's name, share of users, usual CPUs, usual seconds of run and of wait, and longest run in hours.
@@ -73,7 +77,11 @@ impl User {
     fn new(number: usize, users: usize, rng: &mut Rng) -> Self {
         let account = rng.usize(..users.div_ceil(8));
         let group = FIELDS[account % FIELDS.len()];
-        let joins = if number == 0 || rng.f64() < 0.7 { 0.0 } else { rng.f64() };
+        let joins = if number == 0 || rng.f64() < 0.7 {
+            0.0
+        } else {
+            rng.f64()
+        };
         Self {
             name: format!("user{:04}", number + 1),
             uid: 20_001 + number as u32,
@@ -84,7 +92,14 @@ impl User {
             size: spread(rng, 0.6),
             length: spread(rng, 0.6),
             efficiency: 1.0 - 0.9 * rng.f64().powi(3),
-            stay: (joins, if number == 0 || rng.f64() < 0.8 { 2.0 } else { joins + rng.f64() }),
+            stay: (
+                joins,
+                if number == 0 || rng.f64() < 0.8 {
+                    2.0
+                } else {
+                    joins + rng.f64()
+                },
+            ),
         }
     }
 }
@@ -93,30 +108,52 @@ impl Synthetic<'_> {
     /// Shows exactly `attempts` attempts, in order of job id as sacct would.
     pub fn generate(&self, mut each: impl FnMut(&Attempt)) -> Size {
         let rng = &mut Rng::with_seed(self.seed);
-        let users: Vec<_> = (0..self.users.max(1)).map(|number| User::new(number, self.users.max(1), rng)).collect();
+        let users: Vec<_> = (0..self.users.max(1))
+            .map(|number| User::new(number, self.users.max(1), rng))
+            .collect();
         let length = (self.period.to - self.period.from - 1) as f64;
         let mut busy = vec![[0.0; 2]; (length as i64 / DAY + 1) as usize];
-        let (mut made, mut next_id, mut name, mut nodes) = (0, 1_000_000, String::new(), String::new());
+        let (mut made, mut next_id, mut name, mut nodes) =
+            (0, 1_000_000, String::new(), String::new());
         while made < self.attempts {
             // Time runs slower by day and in mid-week, so more jobs arrive then.
             let progress = made as f64 / self.attempts as f64;
             let even = self.period.from as f64 + progress * length;
-            let wave =
-                |days: f64, depth: f64| depth * days * DAY as f64 / TAU * (TAU * even / (days * DAY as f64)).sin();
-            let submit = ((even + wave(1.0, 0.5) - wave(7.0, 0.3)) as i64).clamp(self.period.from, self.period.to - 1);
+            let wave = |days: f64, depth: f64| {
+                depth * days * DAY as f64 / TAU * (TAU * even / (days * DAY as f64)).sin()
+            };
+            let submit = ((even + wave(1.0, 0.5) - wave(7.0, 0.3)) as i64)
+                .clamp(self.period.from, self.period.to - 1);
             let user = &users[(users.len() as f64 * rng.f64().powi(2)) as usize];
             if !(user.stay.0..user.stay.1).contains(&progress) {
                 continue;
             }
             name.clear();
-            _ = write!(name, "{}_{}", user.program, (rng.f64().powi(3) * 200.0) as u32);
+            _ = write!(
+                name,
+                "{}_{}",
+                user.program,
+                (rng.f64().powi(3) * 200.0) as u32
+            );
             let (job, usual) = self.job(user, submit, rng);
-            let tasks = if rng.f64() < 0.03 && job.cpus <= 16 { rng.u32(2..30) } else { 1 };
+            let tasks = if rng.f64() < 0.03 && job.cpus <= 16 {
+                rng.u32(2..30)
+            } else {
+                1
+            };
             for task in 0..tasks {
-                let (array_index, raw_id) = (tasks > 1).then_some((task, next_id as u32 + task)).unzip();
-                let mut job = Attempt { job_id: next_id, array_index, raw_id, name: &name, ..job };
+                let (array_index, raw_id) =
+                    (tasks > 1).then_some((task, next_id as u32 + task)).unzip();
+                let mut job = Attempt {
+                    job_id: next_id,
+                    array_index,
+                    raw_id,
+                    name: &name,
+                    ..job
+                };
                 while made < self.attempts {
-                    let attempt = self.run(job, usual, user.efficiency, made + 1 < self.attempts, rng);
+                    let attempt =
+                        self.run(job, usual, user.efficiency, made + 1 < self.attempts, rng);
                     let first = rng.u32(1..1000);
                     nodes.clear();
                     _ = match attempt.nodes {
@@ -124,19 +161,29 @@ impl Synthetic<'_> {
                         1 => write!(nodes, "n{first:04}"),
                         count => write!(nodes, "n[{first:04}-{:04}]", first + count - 1),
                     };
-                    each(&Attempt { node_list: &nodes, ..attempt });
+                    each(&Attempt {
+                        node_list: &nodes,
+                        ..attempt
+                    });
                     self.book(&attempt, &mut busy);
                     made += 1;
                     if !attempt.followed {
                         break;
                     }
                     let again = Some(attempt.end_time + 1);
-                    job = Attempt { submit_time: again, eligible_time: again, continues: true, ..job };
+                    job = Attempt {
+                        submit_time: again,
+                        eligible_time: again,
+                        continues: true,
+                        ..job
+                    };
                 }
             }
             next_id += u64::from(tasks);
         }
-        let peak = |index: usize| busy.iter().map(|day| day[index]).fold(0.0, f64::max) * 1.02 / DAY as f64;
+        let peak = |index: usize| {
+            busy.iter().map(|day| day[index]).fold(0.0, f64::max) * 1.02 / DAY as f64
+        };
         Size {
             cpus: (peak(0).ceil() as u32).next_multiple_of(CPUS_PER_NODE),
             gpus: (peak(1).ceil() as u32).next_multiple_of(4),
@@ -145,18 +192,39 @@ impl Synthetic<'_> {
 
     /// A job as it was submitted, with its usual seconds of run and of wait.
     fn job<'a>(&'a self, user: &'a User, submit: i64, rng: &mut Rng) -> (Attempt<'a>, (f64, f64)) {
-        let (partition, _, cpus, run, wait, longest) =
-            PARTITIONS[if rng.f64() < 0.8 { user.partition } else { partition(rng) }];
-        let cpus = 1 << (cpus * user.size * spread(rng, 0.8)).log2().round().clamp(0.0, 10.0) as u32;
+        let (partition, _, cpus, run, wait, longest) = PARTITIONS[if rng.f64() < 0.8 {
+            user.partition
+        } else {
+            partition(rng)
+        }];
+        let cpus = 1
+            << (cpus * user.size * spread(rng, 0.8))
+                .log2()
+                .round()
+                .clamp(0.0, 10.0) as u32;
         let run = run * user.length * spread(rng, 1.2);
         let wanted = run * 2.5 * spread(rng, 0.6);
-        let hours =
-            LIMIT_HOURS.into_iter().find(|&hours| f64::from(hours) * 3600.0 >= wanted).unwrap_or(longest).min(longest);
-        let gpus = if partition == "gpu" { (cpus / 8u32).clamp(1, 8) } else { 0 };
+        let hours = LIMIT_HOURS
+            .into_iter()
+            .find(|&hours| f64::from(hours) * 3600.0 >= wanted)
+            .unwrap_or(longest)
+            .min(longest);
+        let gpus = if partition == "gpu" {
+            (cpus / 8u32).clamp(1, 8)
+        } else {
+            0
+        };
         let attempt = Attempt {
             cluster: self.cluster,
             submit_time: Some(submit),
-            eligible_time: Some(submit + if rng.f64() < 0.08 { (3600.0 * spread(rng, 1.0)) as i64 } else { 0 }),
+            eligible_time: Some(
+                submit
+                    + if rng.f64() < 0.08 {
+                        (3600.0 * spread(rng, 1.0)) as i64
+                    } else {
+                        0
+                    },
+            ),
             time_limit_seconds: Some(hours * 3600),
             cpus,
             nodes: cpus.div_ceil(CPUS_PER_NODE),
@@ -164,16 +232,28 @@ impl Synthetic<'_> {
             memory_mib: Some(u64::from(cpus) * (1024 << rng.u32(..3))),
             billing: Some(cpus + 16 * gpus),
             partition,
-            qos: ["normal", "normal", "normal", "normal", "normal", "normal", "low", "high"][rng.usize(..8)],
+            qos: [
+                "normal", "normal", "normal", "normal", "normal", "normal", "low", "high",
+            ][rng.usize(..8)],
             account: &user.account,
             group: user.group,
             user: &user.name,
             uid: Some(user.uid),
-            gpu_type: if gpus == 0 { "" } else { ["a100", "h100"][user.uid as usize % 2] },
+            gpu_type: if gpus == 0 {
+                ""
+            } else {
+                ["a100", "h100"][user.uid as usize % 2]
+            },
             ..Attempt::default()
         };
         // The queue is longer in some weeks than in others.
-        (attempt, (run, wait * (0.8 * (submit as f64 / (9.0 * DAY as f64)).sin()).exp()))
+        (
+            attempt,
+            (
+                run,
+                wait * (0.8 * (submit as f64 / (9.0 * DAY as f64)).sin()).exp(),
+            ),
+        )
     }
 
     fn run<'a>(
@@ -184,7 +264,10 @@ impl Synthetic<'_> {
         may_requeue: bool,
         rng: &mut Rng,
     ) -> Attempt<'a> {
-        let (last, limit) = (self.period.to - 1, job.time_limit_seconds.map_or(i64::MAX, i64::from));
+        let (last, limit) = (
+            self.period.to - 1,
+            job.time_limit_seconds.map_or(i64::MAX, i64::from),
+        );
         let wait = wait * spread(rng, 1.6);
         let start = job.eligible_time.unwrap_or(0) + wait as i64;
         let (state, share) = match rng.u32(..100) {
@@ -197,7 +280,13 @@ impl Synthetic<'_> {
         };
         if state.is_empty() || start >= last {
             let eligible_time = job.eligible_time.filter(|&eligible| eligible <= last);
-            return Attempt { state: "CANCELLED", eligible_time, end_time: start.min(last), billing: None, ..job };
+            return Attempt {
+                state: "CANCELLED",
+                eligible_time,
+                end_time: start.min(last),
+                billing: None,
+                ..job
+            };
         }
         let run = (run * share * spread(rng, 0.2)) as i64 + 1;
         let (state, run) = match run.min(limit) {
@@ -205,8 +294,13 @@ impl Synthetic<'_> {
             run => (if run == limit { "TIMEOUT" } else { state }, run),
         };
         let busy = (efficiency * spread(rng, 0.1)).min(1.0);
-        let peak =
-            job.memory_mib.map(|mib| if state == "OUT_OF_MEMORY" { mib } else { (mib as f64 * rng.f64()) as u64 + 1 });
+        let peak = job.memory_mib.map(|mib| {
+            if state == "OUT_OF_MEMORY" {
+                mib
+            } else {
+                (mib as f64 * rng.f64()) as u64 + 1
+            }
+        });
         Attempt {
             start_time: Some(start),
             end_time: start + run,
@@ -225,8 +319,13 @@ impl Synthetic<'_> {
 
     /// Adds an attempt's CPU-seconds and GPU-seconds to each day's.
     fn book(&self, attempt: &Attempt, days: &mut [[f64; 2]]) {
-        let Some(start) = attempt.start_time else { return };
-        let (from, to) = (start - self.period.from, attempt.end_time - self.period.from);
+        let Some(start) = attempt.start_time else {
+            return;
+        };
+        let (from, to) = (
+            start - self.period.from,
+            attempt.end_time - self.period.from,
+        );
         for day in from / DAY..=to / DAY {
             let seconds = (to.min((day + 1) * DAY) - from.max(day * DAY)) as f64;
             days[day as usize][0] += seconds * f64::from(attempt.cpus);

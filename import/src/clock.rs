@@ -18,31 +18,56 @@ pub struct Reading {
 
 impl Reading {
     fn exact(time: i64) -> Self {
-        Self { early: time, late: time }
+        Self {
+            early: time,
+            late: time,
+        }
     }
 
     /// The earliest meaning that is not before `time`.
     pub fn since(self, time: i64) -> i64 {
-        if self.early >= time { self.early } else { self.late }
+        if self.early >= time {
+            self.early
+        } else {
+            self.late
+        }
     }
 
     /// The latest meaning that is not after `time`.
     pub fn until(self, time: i64) -> i64 {
-        if self.late <= time { self.late } else { self.early }
+        if self.late <= time {
+            self.late
+        } else {
+            self.early
+        }
     }
 }
 
 /// Picks the start and end that follow the submission and best agree with the elapsed time.
 #[inline]
-pub fn settle(submit: Option<Reading>, start: Reading, end: Reading, elapsed: Option<u32>) -> (i64, i64) {
+pub fn settle(
+    submit: Option<Reading>,
+    start: Reading,
+    end: Reading,
+    elapsed: Option<u32>,
+) -> (i64, i64) {
     if start.early == start.late && end.early == end.late {
         return (start.early, end.early);
     }
     let misfit = |&(start, end): &(i64, i64)| {
         let surplus = end - start - i64::from(elapsed.unwrap_or(0));
-        (surplus < 0, submit.is_some_and(|submit| start < submit.early), surplus.abs())
+        (
+            surplus < 0,
+            submit.is_some_and(|submit| start < submit.early),
+            surplus.abs(),
+        )
     };
-    let choices = [(start.early, end.early), (start.early, end.late), (start.late, end.early), (start.late, end.late)];
+    let choices = [
+        (start.early, end.early),
+        (start.early, end.late),
+        (start.late, end.early),
+        (start.late, end.late),
+    ];
     choices.into_iter().min_by_key(misfit).unwrap_or(choices[0])
 }
 
@@ -57,22 +82,34 @@ pub struct Clock {
 
 impl Clock {
     pub fn new(zone: &TimeZone) -> Self {
-        let mut offsets = vec![(i64::MIN, zone.to_offset(Timestamp::UNIX_EPOCH).seconds().into())];
-        for change in zone.following(Timestamp::UNIX_EPOCH).take_while(|at| at.timestamp().as_second() < PLAUSIBLE.end)
+        let mut offsets = vec![(
+            i64::MIN,
+            zone.to_offset(Timestamp::UNIX_EPOCH).seconds().into(),
+        )];
+        for change in zone
+            .following(Timestamp::UNIX_EPOCH)
+            .take_while(|at| at.timestamp().as_second() < PLAUSIBLE.end)
         {
             let offset = i64::from(change.offset().seconds());
             offsets.push((change.timestamp().as_second() + offset, offset));
         }
         offsets.push((i64::MAX, 0));
-        Self { offsets, recent: 0.into(), used: false.into() }
+        Self {
+            offsets,
+            recent: 0.into(),
+            used: false.into(),
+        }
     }
 
     /// Reads a field that holds a time.
     #[inline]
     pub fn field(&self, name: &str, text: &str) -> Result<Option<Reading>, Reason> {
-        need(name, text, "a time like 2026-03-01T12:00:00 (a spreadsheet may have rewritten it)", |text| {
-            self.read(text)
-        })
+        need(
+            name,
+            text,
+            "a time like 2026-03-01T12:00:00 (a spreadsheet may have rewritten it)",
+            |text| self.read(text),
+        )
     }
 
     /// Reads ISO 8601, with or without an offset, or epoch seconds. The inner `None` is Slurm's "no such time".
@@ -118,21 +155,29 @@ impl Clock {
         let (from, offset) = self.offsets[at];
         let late = wall - offset;
         match at.checked_sub(1).map(|before| self.offsets[before].1) {
-            Some(before) if wall < from + (before - offset) => Reading { early: wall - before, late },
+            Some(before) if wall < from + (before - offset) => Reading {
+                early: wall - before,
+                late,
+            },
             _ => Reading::exact(late),
         }
     }
 }
 
 fn is_unset(text: &str) -> bool {
-    ["", "Unknown", "None"].iter().any(|word| text.eq_ignore_ascii_case(word))
+    ["", "Unknown", "None"]
+        .iter()
+        .any(|word| text.eq_ignore_ascii_case(word))
 }
 
 /// `2026-03-01T12:00:00`, counted as if it were UTC.
 #[inline]
 fn wall_time(text: &str) -> Option<i64> {
     let text: &[u8; 19] = text.as_bytes().try_into().ok()?;
-    if !matches!((text[4], text[7], text[10]), (b'-', b'-', b'T' | b' ') | (b'/', b'/', b'T' | b' ')) {
+    if !matches!(
+        (text[4], text[7], text[10]),
+        (b'-', b'-', b'T' | b' ') | (b'/', b'/', b'T' | b' ')
+    ) {
         return None;
     }
     civil(&text[..4], &text[5..7], &text[8..10], &text[11..])
@@ -141,10 +186,18 @@ fn wall_time(text: &str) -> Option<i64> {
 /// A date and `HH:MM:SS`, counted as if it were UTC.
 #[inline]
 pub fn civil(year: &[u8], month: &[u8], day: &[u8], time: &[u8]) -> Option<i64> {
-    let &[h0, h1, b':', m0, m1, b':', s0, s1] = time else { return None };
-    let time = jiff::civil::Time::new(digits([h0, h1])?, digits([m0, m1])?, digits([s0, s1])?, 0).ok()?;
+    let &[h0, h1, b':', m0, m1, b':', s0, s1] = time else {
+        return None;
+    };
+    let time =
+        jiff::civil::Time::new(digits([h0, h1])?, digits([m0, m1])?, digits([s0, s1])?, 0).ok()?;
     let date = jiff::civil::Date::new(digits(year)?, digits(month)?, digits(day)?).ok()?;
-    Some(jiff::tz::Offset::UTC.to_timestamp(date.to_datetime(time)).ok()?.as_second())
+    Some(
+        jiff::tz::Offset::UTC
+            .to_timestamp(date.to_datetime(time))
+            .ok()?
+            .as_second(),
+    )
 }
 
 #[cfg(test)]

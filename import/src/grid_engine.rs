@@ -79,13 +79,18 @@ pub struct GridEngine {
 }
 
 pub fn recognises(line: &str) -> bool {
-    line.starts_with('{') && line.contains("\"job_number\"") || record(line, &mut Cuts::default()).is_ok()
+    line.starts_with('{') && line.contains("\"job_number\"")
+        || record(line, &mut Cuts::default()).is_ok()
 }
 
 fn record<'a>(line: &'a str, cuts: &mut Cuts) -> Result<Record<'a>, Reason> {
     if line.starts_with('{') {
-        return serde_json::from_str(line)
-            .map_err(|error| format!("it is not an accounting record: {}", error.to_string().escape_debug()));
+        return serde_json::from_str(line).map_err(|error| {
+            format!(
+                "it is not an accounting record: {}",
+                error.to_string().escape_debug()
+            )
+        });
     }
     cuts.split(line, ":");
     let get = |index| cuts.get(line, index);
@@ -94,23 +99,37 @@ fn record<'a>(line: &'a str, cuts: &mut Cuts) -> Result<Record<'a>, Reason> {
         .checked_sub(FIELDS)
         .ok_or_else(|| format!("{} has {} of the {FIELDS} fields", quoted(line), cuts.len()))?;
     if get(1) == "acct" && digits::<u64>(get(0)).is_some() {
-        return Err("it is from the reporting file, which repeats long jobs: import the accounting file".into());
+        return Err(
+            "it is from the reporting file, which repeats long jobs: import the accounting file"
+                .into(),
+        );
     }
     // Colons in the name and in the category move the fields behind them.
     let is_time = |index| digits(get(index)).and_then(epoch).is_some();
-    let name = (0..=surplus)
-        .find(|shift| digits::<u64>(get(5 + shift)).is_some() && (8..=10).all(|index| is_time(index + shift)));
+    let name = (0..=surplus).find(|shift| {
+        digits::<u64>(get(5 + shift)).is_some() && (8..=10).all(|index| is_time(index + shift))
+    });
     let name = name.ok_or("its job number and times are not where they should be")?;
     let is_task = |text: &str| {
         text == "NONE"
-            || text
-                .split_once('.')
-                .is_some_and(|(number, host)| digits::<u64>(number).is_some() && decimal(host).is_none())
+            || text.split_once('.').is_some_and(|(number, host)| {
+                digits::<u64>(number).is_some() && decimal(host).is_none()
+            })
     };
-    let category = (name..=surplus).find(|shift| is_task(get(41 + shift)) && decimal(get(40 + shift)).is_some());
-    let category = category.ok_or_else(|| bad("the parallel task", get(41 + name), "NONE or like 1.host"))?;
-    let number = |label, index: usize| need(label, get(index + name), "a whole number", |text| digits::<u64>(text));
-    let small = |label, index: usize| need(label, get(index + name), "a whole number", |text| digits::<u32>(text));
+    let category = (name..=surplus)
+        .find(|shift| is_task(get(41 + shift)) && decimal(get(40 + shift)).is_some());
+    let category =
+        category.ok_or_else(|| bad("the parallel task", get(41 + name), "NONE or like 1.host"))?;
+    let number = |label, index: usize| {
+        need(label, get(index + name), "a whole number", |text| {
+            digits::<u64>(text)
+        })
+    };
+    let small = |label, index: usize| {
+        need(label, get(index + name), "a whole number", |text| {
+            digits::<u32>(text)
+        })
+    };
     Ok(Record {
         qname: get(0).into(),
         hostname: get(1).into(),
@@ -160,13 +179,22 @@ fn named(text: &str) -> &str {
 impl GridEngine {
     fn read(&mut self, line: &str, output: &mut Output) -> Result<(), Reason> {
         let record = record(line, &mut self.cuts)?;
-        let time = |name, time: u64| epoch(time).ok_or_else(|| format!("{name} is {time}, which is not a time"));
+        let time = |name, time: u64| {
+            epoch(time).ok_or_else(|| format!("{name} is {time}, which is not a time"))
+        };
         let Some(start) = time("start_time", record.start_time)? else {
             output.note(Note::FailedStart);
             return Ok(());
         };
         let usage = record.usage.usage;
-        let (mut cpu, mut bytes) = (usage.cpu, if usage.maxrss > 0.0 { usage.maxrss } else { usage.maxvmem });
+        let (mut cpu, mut bytes) = (
+            usage.cpu,
+            if usage.maxrss > 0.0 {
+                usage.maxrss
+            } else {
+                usage.maxvmem
+            },
+        );
         let job = (record.job_number, record.task_number);
         if !named(&record.pe_taskid).is_empty() {
             if self.tasks.len() == MAX_WAITING_JOBS {
@@ -211,7 +239,9 @@ impl GridEngine {
             signal @ 129..=192 => attempt.signal = (signal - 128) as u8,
             code => attempt.exit_code = code.try_into().unwrap_or(u16::MAX),
         }
-        let timed_out = attempt.time_limit_seconds.is_some_and(|limit| attempt.run_seconds() >= Some(limit.into()));
+        let timed_out = attempt
+            .time_limit_seconds
+            .is_some_and(|limit| attempt.run_seconds() >= Some(limit.into()));
         attempt.state = match (record.failed, record.exit_status) {
             (0, 0) => "COMPLETED",
             // Migrated and rescheduled.
@@ -235,24 +265,29 @@ fn requests(category: &str, attempt: &mut Attempt) {
     {
         match name {
             "h_rt" => attempt.time_limit_seconds = seconds(value),
-            "gpu" | "gpus" | "ngpus" => attempt.milli_gpus = decimal(value).map(|gpus| (gpus * 1000.0) as u32),
+            "gpu" | "gpus" | "ngpus" => {
+                attempt.milli_gpus = decimal(value).map(|gpus| (gpus * 1000.0) as u32)
+            }
             _ => {
                 // Sites choose which of these stands for memory. The later ones are nearer to what is held.
-                if let Some(rank) =
-                    ["s_vmem", "h_vmem", "mem_free", "h_rss", "m_mem_free"].iter().position(|known| *known == name)
+                if let Some(rank) = ["s_vmem", "h_vmem", "mem_free", "h_rss", "m_mem_free"]
+                    .iter()
+                    .position(|known| *known == name)
                 {
                     memory = memory.max((rank + 1, mebibytes(value, 1).unwrap_or(0)));
                 }
             }
         }
     }
-    attempt.memory_mib = Some(memory.1.saturating_mul(attempt.cpus.into())).filter(|&memory| memory > 0);
+    attempt.memory_mib =
+        Some(memory.1.saturating_mul(attempt.cpus.into())).filter(|&memory| memory > 0);
 }
 
 impl Reader for &mut GridEngine {
     fn line(&mut self, line: &str, output: &mut Output) {
         if !line.starts_with('#') {
-            self.read(line.trim_ascii(), output).unwrap_or_else(|reason| output.reject(reason));
+            self.read(line.trim_ascii(), output)
+                .unwrap_or_else(|reason| output.reject(reason));
         }
     }
 }

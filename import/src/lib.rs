@@ -133,15 +133,23 @@ impl Importer {
 
     fn read_text(&mut self, text: impl io::Read, sink: &mut dyn Sink) -> Result<Tally, Error> {
         let mut lines = Lines::open(text)?;
-        let Some(Found { format, first_line, table }) = self.recognise(&lines)? else {
+        let Some(Found {
+            format,
+            first_line,
+            table,
+        }) = self.recognise(&lines)?
+        else {
             return Ok(Tally::default());
         };
-        let is_xdmod = self.options.columns.is_none() && table.as_ref().is_some_and(|table| !table.has_header());
+        let is_xdmod = self.options.columns.is_none()
+            && table.as_ref().is_some_and(|table| !table.has_header());
         let utc = (is_xdmod && !self.options.zone_is_chosen).then(|| Clock::new(&TimeZone::UTC));
         let mut reader: Box<dyn Reader> = match (format, table) {
             (Format::Events, Some(table)) => Box::new(Events::new(table, &self.options)?),
             (_, Some(table)) => Box::new(Sacct::new(table, &self.options, &mut self.links)?),
-            (Format::JobComp, _) => Box::new(JobComp::new(lines.head(), &self.options, &mut self.links)?),
+            (Format::JobComp, _) => {
+                Box::new(JobComp::new(lines.head(), &self.options, &mut self.links)?)
+            }
             (Format::GridEngine, _) => Box::new(&mut self.grid_engine),
             (Format::Pbs, _) => {
                 self.pbs.resume(lines.head(), &self.options)?;
@@ -156,13 +164,19 @@ impl Importer {
                 Ok(Some(line)) => line,
                 Ok(None) => break,
                 Err(error) => {
-                    output.tally.broken = Some(format!("it cannot be read past line {}: {error}", output.line));
+                    output.tally.broken = Some(format!(
+                        "it cannot be read past line {}: {error}",
+                        output.line
+                    ));
                     break;
                 }
             };
             output.line = number;
             match line {
-                None => output.reject(format!("the line is longer than {} MiB", MAX_LINE_BYTES >> 20)),
+                None => output.reject(format!(
+                    "the line is longer than {} MiB",
+                    MAX_LINE_BYTES >> 20
+                )),
                 Some(line) if is_blank(&line) => {}
                 Some(_) if number < first_line => output.note(Note::Preamble),
                 Some(line) => reader.line(&line, &mut output),
@@ -188,7 +202,12 @@ impl Importer {
     }
 
     fn recognise(&self, lines: &Lines) -> Result<Option<Found>, Error> {
-        let head = || (1..).zip(lines.head()).filter(|(_, line)| !is_blank(line)).take(MAX_PREAMBLE_LINES);
+        let head = || {
+            (1..)
+                .zip(lines.head())
+                .filter(|(_, line)| !is_blank(line))
+                .take(MAX_PREAMBLE_LINES)
+        };
         // A header may stand below a title. Above a log's first record, anything but a comment is a bad record.
         for (number, line) in head() {
             let format = if JobComp::recognises(&line) {
@@ -200,14 +219,30 @@ impl Importer {
             } else if swf::recognises(&line) {
                 Format::Swf
             } else if let Some(table) = Table::from_header(&line)? {
-                let format = if table.holds_events() { Format::Events } else { Format::Sacct };
-                return Ok(Some(Found { format, first_line: number, table: Some(table) }));
+                let format = if table.holds_events() {
+                    Format::Events
+                } else {
+                    Format::Sacct
+                };
+                return Ok(Some(Found {
+                    format,
+                    first_line: number,
+                    table: Some(table),
+                }));
             } else if let Some(table) = Table::from_row(&line, self.options.columns.as_deref())? {
-                return Ok(Some(Found { format: Format::Sacct, first_line: 1, table: Some(table) }));
+                return Ok(Some(Found {
+                    format: Format::Sacct,
+                    first_line: 1,
+                    table: Some(table),
+                }));
             } else {
                 continue;
             };
-            return Ok(Some(Found { format, first_line: 1, table: None }));
+            return Ok(Some(Found {
+                format,
+                first_line: 1,
+                table: None,
+            }));
         }
         let Some((number, line)) = head().find(|(_, line)| !line.starts_with(['#', ';'])) else {
             return Ok(None);
@@ -220,7 +255,10 @@ impl Importer {
                  no header, name its columns with --columns, or export it again:\n  {SACCT_COMMAND}"
             ),
         };
-        Err(Error::Refused(format!("the format is not recognised: line {number} is {}. {advice}", quoted(&line))))
+        Err(Error::Refused(format!(
+            "the format is not recognised: line {number} is {}. {advice}",
+            quoted(&line)
+        )))
     }
 }
 

@@ -16,12 +16,27 @@ const BUFFER_BYTES: usize = 256 << 10;
 
 /// Files that people may take for a log, by their first bytes, and what to do about each.
 const CONTAINERS: [(&[u8], &str); 6] = [
-    (b"PK\x03\x04", "a spreadsheet or a zip archive: save it as CSV, or unpack it"),
+    (
+        b"PK\x03\x04",
+        "a spreadsheet or a zip archive: save it as CSV, or unpack it",
+    ),
     (b"\xd0\xcf\x11\xe0", "a spreadsheet: save it as CSV"),
-    (b"\x28\xb5\x2f\xfd", "compressed with zstd: use `zstdcat FILE | spulse import -`"),
-    (b"\xfd7zXZ", "compressed with xz: use `xzcat FILE | spulse import -`"),
-    (b"BZh9", "compressed with bzip2: use `bzcat FILE | spulse import -`"),
-    (b"PAR1", "Parquet: import the sacct form of the export instead"),
+    (
+        b"\x28\xb5\x2f\xfd",
+        "compressed with zstd: use `zstdcat FILE | spulse import -`",
+    ),
+    (
+        b"\xfd7zXZ",
+        "compressed with xz: use `xzcat FILE | spulse import -`",
+    ),
+    (
+        b"BZh9",
+        "compressed with bzip2: use `bzcat FILE | spulse import -`",
+    ),
+    (
+        b"PAR1",
+        "Parquet: import the sacct form of the export instead",
+    ),
 ];
 
 /// A line's number and, unless it is too long, its text.
@@ -45,7 +60,10 @@ pub fn decoded<'a>(source: impl Read + 'a) -> io::Result<impl Read + 'a> {
         Some(0x1f) => Box::new(MultiGzDecoder::new(source)),
         _ => Box::new(source),
     };
-    Ok(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(source))
+    Ok(DecodeReaderBytesBuilder::new()
+        .utf8_passthru(true)
+        .strip_bom(true)
+        .build(source))
 }
 
 impl<'a> Lines<'a> {
@@ -67,7 +85,9 @@ impl<'a> Lines<'a> {
             return Err(Error::Refused(format!("this file is {advice}")));
         }
         if head.get(257..262) == Some(b"ustar") {
-            return Err(Error::Refused("this is a tar archive: unpack it and import the folder".into()));
+            return Err(Error::Refused(
+                "this is a tar archive: unpack it and import the folder".into(),
+            ));
         }
         if !head.contains(&b'\n') {
             lines.terminator = b'\r';
@@ -77,7 +97,9 @@ impl<'a> Lines<'a> {
 
     /// The first lines, to recognise the format by. They are still to be read.
     pub fn head(&self) -> impl Iterator<Item = Cow<'_, str>> {
-        self.buffer[..self.end].split(|&byte| byte == self.terminator).map(text)
+        self.buffer[..self.end]
+            .split(|&byte| byte == self.terminator)
+            .map(text)
     }
 
     pub fn next(&mut self) -> io::Result<Option<Line<'_>>> {
@@ -128,15 +150,21 @@ fn text(line: &[u8]) -> Cow<'_, str> {
     // The strict check is several times faster than the lossy one.
     let line = str::from_utf8(line).map_or_else(|_| String::from_utf8_lossy(line), Cow::Borrowed);
     // A spreadsheet that was not told the separator takes each line for one cell, and quotes it when it saves.
-    match line.strip_prefix('"').and_then(|line| line.strip_suffix('"')) {
-        Some(cell) if !cell.split("\"\"").any(|part| part.contains('"')) => cell.replace("\"\"", "\"").into(),
+    match line
+        .strip_prefix('"')
+        .and_then(|line| line.strip_suffix('"'))
+    {
+        Some(cell) if !cell.split("\"\"").any(|part| part.contains('"')) => {
+            cell.replace("\"\"", "\"").into()
+        }
         _ => line,
     }
 }
 
 /// Whether a line holds nothing but what a spreadsheet writes for an empty row.
 pub fn is_blank(line: &str) -> bool {
-    line.bytes().all(|byte| matches!(byte, b' ' | b'\t' | b'\r' | b',' | b';' | b'|' | b'"'))
+    line.bytes()
+        .all(|byte| matches!(byte, b' ' | b'\t' | b'\r' | b',' | b';' | b'|' | b'"'))
 }
 
 /// Where the fields of a line lie.
@@ -164,7 +192,9 @@ impl Cuts {
                     hits &= hits - 1;
                 }
             }
-            (line.len() - rest.len()..line.len()).filter(|&at| line[at] == separator).for_each(&mut cut);
+            (line.len() - rest.len()..line.len())
+                .filter(|&at| line[at] == separator)
+                .for_each(&mut cut);
         } else {
             memchr::memmem::find_iter(line, separator).for_each(&mut cut);
         }
@@ -178,7 +208,9 @@ impl Cuts {
     /// A field of the line that was split; empty if there is none.
     #[inline]
     pub fn get<'a>(&self, line: &'a str, index: usize) -> &'a str {
-        self.0.get(index).map_or("", |&(start, end)| &line[start as usize..end as usize])
+        self.0
+            .get(index)
+            .map_or("", |&(start, end)| &line[start as usize..end as usize])
     }
 
     /// The fields from `first` to `last`, with the separators between them.

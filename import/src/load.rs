@@ -33,35 +33,56 @@ impl Input {
         let mut inputs = Vec::new();
         for path in paths {
             if path == Path::new("-") {
-                inputs.push(Self { path: path.clone(), bytes: None });
+                inputs.push(Self {
+                    path: path.clone(),
+                    bytes: None,
+                });
                 continue;
             }
             let visible = |entry: &walkdir::DirEntry| {
                 entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b".")
             };
             let before = inputs.len();
-            for entry in
-                walkdir::WalkDir::new(path).follow_links(true).sort_by_file_name().into_iter().filter_entry(visible)
+            for entry in walkdir::WalkDir::new(path)
+                .follow_links(true)
+                .sort_by_file_name()
+                .into_iter()
+                .filter_entry(visible)
             {
                 let entry = entry.map_err(|error| match (error.path(), error.io_error()) {
-                    (Some(path), Some(cause)) => io::Error::new(cause.kind(), format!("{}: {cause}", path.display())),
+                    (Some(path), Some(cause)) => {
+                        io::Error::new(cause.kind(), format!("{}: {cause}", path.display()))
+                    }
                     _ => error.into(),
                 })?;
                 if entry.file_type().is_file() {
-                    inputs.push(Self { bytes: Some(fs::metadata(entry.path())?.len()), path: entry.into_path() });
+                    inputs.push(Self {
+                        bytes: Some(fs::metadata(entry.path())?.len()),
+                        path: entry.into_path(),
+                    });
                 } else if entry.depth() == 0 && !entry.file_type().is_dir() {
-                    inputs.push(Self { path: entry.into_path(), bytes: None });
+                    inputs.push(Self {
+                        path: entry.into_path(),
+                        bytes: None,
+                    });
                 }
             }
             if inputs.len() == before {
-                return Err(io::Error::other(format!("{}: the folder has no files", path.display())));
+                return Err(io::Error::other(format!(
+                    "{}: the folder has no files",
+                    path.display()
+                )));
             }
         }
         Ok(inputs)
     }
 
     fn open(&self) -> io::Result<Box<dyn Read>> {
-        Ok(if self.path == Path::new("-") { Box::new(io::stdin()) } else { Box::new(File::open(&self.path)?) })
+        Ok(if self.path == Path::new("-") {
+            Box::new(io::stdin())
+        } else {
+            Box::new(File::open(&self.path)?)
+        })
     }
 }
 
@@ -99,15 +120,28 @@ pub fn load<E>(
             let mut files = Vec::new();
             for input in inputs {
                 if !sink.closed {
-                    files.push(read_ahead(input, progress, |text| importer.read_text(text, &mut sink)));
+                    files.push(read_ahead(input, progress, |text| {
+                        importer.read_text(text, &mut sink)
+                    }));
                 }
             }
             let zone_used = importer.clock.used.get();
             let carry_over = importer.carry_over();
             let rest = importer.finish(&mut sink);
             sink.send();
-            let records = files.iter().flatten().chain([&rest]).map(|tally| tally.attempts + tally.intervals).sum();
-            Loaded { files, records, clusters: sink.clusters, zone_used, carry_over }
+            let records = files
+                .iter()
+                .flatten()
+                .chain([&rest])
+                .map(|tally| tally.attempts + tally.intervals)
+                .sum();
+            Loaded {
+                files,
+                records,
+                clusters: sink.clusters,
+                zone_used,
+                carry_over,
+            }
         });
         batches.into_iter().try_for_each(&mut store)?;
         Ok(join(reader))
@@ -115,7 +149,11 @@ pub fn load<E>(
 }
 
 /// Reads and unpacks a file on a thread of its own, which is a third of the work.
-fn read_ahead<T>(input: &Input, progress: &(dyn Fn(u64) + Sync), parse: impl FnOnce(Chunks) -> T) -> T {
+fn read_ahead<T>(
+    input: &Input,
+    progress: &(dyn Fn(u64) + Sync),
+    parse: impl FnOnce(Chunks) -> T,
+) -> T {
     let (sender, receiver) = sync_channel(4);
     let pump = move || {
         let mut text = decoded(Watched(input.open()?, progress))?;
@@ -131,7 +169,13 @@ fn read_ahead<T>(input: &Input, progress: &(dyn Fn(u64) + Sync), parse: impl FnO
             }
         }
     };
-    thread::scope(|scope| parse(Chunks { pump: Some(scope.spawn(pump)), receiver, chunk: Cursor::default() }))
+    thread::scope(|scope| {
+        parse(Chunks {
+            pump: Some(scope.spawn(pump)),
+            receiver,
+            chunk: Cursor::default(),
+        })
+    })
 }
 
 struct Chunks<'scope> {
@@ -153,7 +197,9 @@ impl Read for Chunks<'_> {
 }
 
 fn join<T>(thread: ScopedJoinHandle<T>) -> T {
-    thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    thread
+        .join()
+        .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
 
 struct Watched<'a>(Box<dyn Read>, &'a (dyn Fn(u64) + Sync));
@@ -179,10 +225,21 @@ impl Batches {
     const MAX_CLUSTERS: usize = 1000;
 
     fn meet(&mut self, cluster: &str) -> Result<(), String> {
-        if self.clusters.get(self.recent).is_none_or(|recent| recent != cluster) {
-            self.recent = self.clusters.iter().position(|known| known == cluster).unwrap_or(self.clusters.len());
+        if self
+            .clusters
+            .get(self.recent)
+            .is_none_or(|recent| recent != cluster)
+        {
+            self.recent = self
+                .clusters
+                .iter()
+                .position(|known| known == cluster)
+                .unwrap_or(self.clusters.len());
             if self.recent == Self::MAX_CLUSTERS {
-                return Err(format!("one import takes at most {} clusters", Self::MAX_CLUSTERS));
+                return Err(format!(
+                    "one import takes at most {} clusters",
+                    Self::MAX_CLUSTERS
+                ));
             } else if self.recent == self.clusters.len() {
                 self.clusters.push(cluster.into());
             }
@@ -208,7 +265,9 @@ impl Batches {
 impl Sink for Batches {
     fn attempt(&mut self, attempt: &Attempt) -> Result<(), String> {
         self.meet(attempt.cluster)?;
-        self.batch.push(attempt).map_err(|invalid| invalid.to_string())?;
+        self.batch
+            .push(attempt)
+            .map_err(|invalid| invalid.to_string())?;
         self.added(&[attempt.name, attempt.comment, attempt.node_list]);
         Ok(())
     }

@@ -67,7 +67,9 @@ impl fmt::Display for Note {
             Self::Continuation => "lines taken as more text of the row above",
             Self::NegativeWait => "negative waits, counted as 0",
             Self::NegativeDuration => "negative run times, counted as 0",
-            Self::LongerElapsed => "jobs whose Elapsed is longer than Start to End, and was used: is --timezone right?",
+            Self::LongerElapsed => {
+                "jobs whose Elapsed is longer than Start to End, and was used: is --timezone right?"
+            }
             Self::StrayStep => "steps that do not follow their job, whose usage is left out",
             Self::FailedStart => "failed starts, which are not attempts",
             Self::CutRecord => "records that Slurm cut short, read as far as they go",
@@ -75,7 +77,9 @@ impl fmt::Display for Note {
             Self::RerunWithoutStart => {
                 "reruns whose start is in an earlier file, left out: import that, then this again"
             }
-            Self::Runaway => "jobs with no end, counted only up to their time limit or, with none, for 14 days",
+            Self::Runaway => {
+                "jobs with no end, counted only up to their time limit or, with none, for 14 days"
+            }
         })
     }
 }
@@ -83,7 +87,9 @@ impl fmt::Display for Note {
 /// The end, or the start if a wrong clock puts that later.
 #[inline]
 pub fn last_time(attempt: &Attempt) -> i64 {
-    attempt.end_time.max(attempt.start_time.or(attempt.submit_time).unwrap_or(0))
+    attempt
+        .end_time
+        .max(attempt.start_time.or(attempt.submit_time).unwrap_or(0))
 }
 
 pub struct Output<'a> {
@@ -99,7 +105,14 @@ pub struct Output<'a> {
 impl<'a> Output<'a> {
     pub fn new(sink: &'a mut dyn Sink, options: &'a Options, clock: &'a Clock) -> Self {
         let horizon = options.now + MAX_SECONDS_AHEAD;
-        Self { sink, options, clock, horizon, line: 0, tally: Tally::default() }
+        Self {
+            sink,
+            options,
+            clock,
+            horizon,
+            line: 0,
+            tally: Tally::default(),
+        }
     }
 
     /// Runs `work` on a record that was held back from an earlier line.
@@ -145,7 +158,10 @@ impl<'a> Output<'a> {
     #[inline]
     pub fn send(&mut self, attempt: &Attempt) -> bool {
         let result = match self.options.cluster.as_deref() {
-            Some(cluster) => self.sink.attempt(&Attempt { cluster, ..*attempt }),
+            Some(cluster) => self.sink.attempt(&Attempt {
+                cluster,
+                ..*attempt
+            }),
             None => self.sink.attempt(attempt),
         };
         result.map_err(|reason| self.reject(reason)).is_ok()
@@ -167,7 +183,10 @@ impl<'a> Output<'a> {
     pub fn reject(&mut self, reason: Reason) {
         self.tally.rejected += 1;
         if self.tally.rejects.len() < KEPT_REJECTS {
-            self.tally.rejects.push(Reject { line: self.line, reason });
+            self.tally.rejects.push(Reject {
+                line: self.line,
+                reason,
+            });
         }
     }
 

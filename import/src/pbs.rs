@@ -12,7 +12,8 @@ use crate::{
     clock::{PLAUSIBLE, civil},
     output::Output,
     values::{
-        MIB, Reason, bad, before, digits, mebibytes, milliseconds, need, pairs, quoted, scaled, seconds, split_once,
+        MIB, Reason, bad, before, digits, mebibytes, milliseconds, need, pairs, quoted, scaled,
+        seconds, split_once,
     },
 };
 
@@ -58,12 +59,19 @@ pub fn recognises(line: &str) -> bool {
 
 fn split(line: &str) -> Option<Line<'_>> {
     let (stamp, rest) = split_once(line, b';')?;
-    let (&[kind, b';', ..], stamp) = (rest.as_bytes(), stamp.as_bytes()) else { return None };
+    let (&[kind, b';', ..], stamp) = (rest.as_bytes(), stamp.as_bytes()) else {
+        return None;
+    };
     if stamp.len() < 19 || (stamp[2], stamp[5]) != (b'/', b'/') {
         return None;
     }
     let (id, message) = split_once(&rest[2..], b';').unwrap_or((&rest[2..], ""));
-    Some(Line { stamp: civil(&stamp[6..10], &stamp[..2], &stamp[3..5], &stamp[11..19])?, kind, id, message })
+    Some(Line {
+        stamp: civil(&stamp[6..10], &stamp[..2], &stamp[3..5], &stamp[11..19])?,
+        kind,
+        id,
+        message,
+    })
 }
 
 /// `12.srv`, or `12[3].srv` and `12-3.srv` for an array's task. The inner `None` is an array's parent, `12[].srv`.
@@ -72,7 +80,10 @@ fn job_id(text: &str) -> Option<Option<Id>> {
     match text.split_once(['[', '-']) {
         None => Some(Some((digits(text)?, None))),
         Some((_, "]")) => Some(None),
-        Some((job, task)) => Some(Some((digits(job)?, Some(digits(task.trim_end_matches(']'))?)))),
+        Some((job, task)) => Some(Some((
+            digits(job)?,
+            Some(digits(task.trim_end_matches(']'))?),
+        ))),
     }
 }
 
@@ -90,7 +101,9 @@ fn attributes(mut rest: &str) -> impl Iterator<Item = (&str, &str)> {
                     .filter(|byte| b"\"'".contains(byte))
                     .and_then(|&quote| split_once(&rest[1..], quote));
                 let value;
-                (value, rest) = in_quotes.or_else(|| split_once(rest, b' ')).unwrap_or((rest, ""));
+                (value, rest) = in_quotes
+                    .or_else(|| split_once(rest, b' '))
+                    .unwrap_or((rest, ""));
                 return Some((key, value));
             }
         }
@@ -109,13 +122,20 @@ fn job<'a>(id: Id, message: &'a str, hosts: &'a mut String) -> Result<Job<'a>, R
     let mut job = Job::default();
     let attempt = &mut job.attempt;
     (attempt.cluster, attempt.job_id, attempt.array_index) = (unnamed::PBS, id.0, id.1);
-    let [mut slots, mut listed_cpus, mut listed_nodes, mut listed_gpus] = [None; 4];
+    let [
+        mut slots,
+        mut listed_cpus,
+        mut listed_nodes,
+        mut listed_gpus,
+    ] = [None; 4];
     let [mut vnodes, mut exec_hosts, mut nodes, mut exec_gpus] = [""; 4];
     let mut per_process_mib = None;
     for (key, value) in attributes(message) {
         let time = || {
-            need(key, value, "a time", |text| digits(text).filter(|time| *time == 0 || PLAUSIBLE.contains(time)))
-                .map(|time| (time != 0).then_some(time))
+            need(key, value, "a time", |text| {
+                digits(text).filter(|time| *time == 0 || PLAUSIBLE.contains(time))
+            })
+            .map(|time| (time != 0).then_some(time))
         };
         match key {
             "user" => attempt.user = value,
@@ -129,12 +149,16 @@ fn job<'a>(id: Id, message: &'a str, hosts: &'a mut String) -> Result<Job<'a>, R
             "etime" => attempt.eligible_time = time()?,
             "start" => attempt.start_time = time()?,
             "end" => job.end = time()?,
-            "Exit_status" => job.exit_status = Some(need(key, value, "a number", |text| text.parse().ok())?),
+            "Exit_status" => {
+                job.exit_status = Some(need(key, value, "a number", |text| text.parse().ok())?)
+            }
             "total_execution_slots" => slots = digits(value),
             "exec_vnode" => vnodes = value,
             "exec_host" => exec_hosts = value,
             "exec_gpus" => exec_gpus = value,
-            "Resource_List.ncpus" | "Resource_List.procs" => listed_cpus = listed_cpus.max(digits(value)),
+            "Resource_List.ncpus" | "Resource_List.procs" => {
+                listed_cpus = listed_cpus.max(digits(value))
+            }
             "Resource_List.nodect" => listed_nodes = digits(value),
             "Resource_List.ngpus" | "Resource_List.gpus" => listed_gpus = digits(value),
             "Resource_List.nodes" => nodes = value,
@@ -144,8 +168,9 @@ fn job<'a>(id: Id, message: &'a str, hosts: &'a mut String) -> Result<Job<'a>, R
             "Resource_List.walltime" => attempt.time_limit_seconds = seconds(value),
             "resources_used.cput" => attempt.used.cpu_ms = milliseconds(value),
             "resources_used.mem" => {
-                attempt.used.peak_memory_mib =
-                    scaled(value, 1).filter(|&bytes| bytes > 0).map(|bytes| bytes.div_ceil(MIB))
+                attempt.used.peak_memory_mib = scaled(value, 1)
+                    .filter(|&bytes| bytes > 0)
+                    .map(|bytes| bytes.div_ceil(MIB))
             }
             _ => {}
         }
@@ -164,7 +189,9 @@ fn job<'a>(id: Id, message: &'a str, hosts: &'a mut String) -> Result<Job<'a>, R
         .or(listed_gpus)
         .unwrap_or_else(|| sum_over_nodes(nodes, "gpus", 0));
     attempt.milli_gpus = Some(gpus.saturating_mul(1000));
-    attempt.memory_mib = attempt.memory_mib.or(per_process_mib.map(|size| size.saturating_mul(attempt.cpus.into())));
+    attempt.memory_mib = attempt
+        .memory_mib
+        .or(per_process_mib.map(|size| size.saturating_mul(attempt.cpus.into())));
     Ok(job)
 }
 
@@ -199,15 +226,24 @@ fn read_hosts(text: &str, names: &mut String) -> (u32, u32) {
 
 /// Sums a resource over `(a:ncpus=4:mem=8gb)+(b:ncpus=4+c:ncpus=2)`.
 fn sum_over_vnodes(text: &str, resource: &str) -> u32 {
-    let values = text.split(['+', '(', ')']).flat_map(|vnode| pairs(vnode, b':')).filter(|(name, _)| *name == resource);
-    values.filter_map(|(_, value)| digits(value)).fold(0, u32::saturating_add)
+    let values = text
+        .split(['+', '(', ')'])
+        .flat_map(|vnode| pairs(vnode, b':'))
+        .filter(|(name, _)| *name == resource);
+    values
+        .filter_map(|(_, value)| digits(value))
+        .fold(0, u32::saturating_add)
 }
 
 /// Sums a resource over `2:ppn=4+bigmem:ppn=8`, where a name stands for one node.
 fn sum_over_nodes(text: &str, resource: &str, default: u32) -> u32 {
     let each = |part| {
-        let value = pairs(part, b':').find(|(name, _)| *name == resource).and_then(|(_, value)| digits(value));
-        value.unwrap_or(default).saturating_mul(digits(before(part, b':')).unwrap_or(1))
+        let value = pairs(part, b':')
+            .find(|(name, _)| *name == resource)
+            .and_then(|(_, value)| digits(value));
+        value
+            .unwrap_or(default)
+            .saturating_mul(digits(before(part, b':')).unwrap_or(1))
     };
     text.split('+').map(each).fold(0, u32::saturating_add)
 }
@@ -227,8 +263,15 @@ fn cluster(options: &Options) -> &str {
 
 impl Pbs {
     /// Before the first file, takes up where the import of the one before it stopped.
-    pub fn resume<'a>(&mut self, mut head: impl Iterator<Item = Cow<'a, str>>, options: &Options) -> io::Result<()> {
-        let Some(stamp) = head.find_map(|line| Some(split(&line)?.stamp)).filter(|_| self.latest_stamp == 0) else {
+    pub fn resume<'a>(
+        &mut self,
+        mut head: impl Iterator<Item = Cow<'a, str>>,
+        options: &Options,
+    ) -> io::Result<()> {
+        let Some(stamp) = head
+            .find_map(|line| Some(split(&line)?.stamp))
+            .filter(|_| self.latest_stamp == 0)
+        else {
             return Ok(());
         };
         if let Some(carried) = (options.recall)(cluster(options), stamp)? {
@@ -241,12 +284,17 @@ impl Pbs {
     }
 
     pub fn carry_over(&self, options: &Options) -> Option<CarryOver> {
-        let jobs = [&self.queued, &self.running].map(|jobs| jobs.iter().map(|(id, open)| (*id, open)).collect());
+        let jobs = [&self.queued, &self.running]
+            .map(|jobs| jobs.iter().map(|(id, open)| (*id, open)).collect());
         let carried: Carried<&Open> = (self.offset, jobs);
         let mut encoder = DeflateEncoder::new(Vec::new(), Compression::fast());
         serde_json::to_writer(io::BufWriter::new(&mut encoder), &carried).ok()?;
         let (cluster, time) = (cluster(options).into(), self.latest_stamp);
-        (time > 0).then_some(CarryOver { cluster, time, bytes: encoder.finish().ok()? })
+        (time > 0).then_some(CarryOver {
+            cluster,
+            time,
+            bytes: encoder.finish().ok()?,
+        })
     }
 
     fn read(&mut self, text: &str, output: &mut Output) -> Result<(), Reason> {
@@ -262,7 +310,11 @@ impl Pbs {
             return Ok(());
         }
         self.latest_stamp = self.latest_stamp.max(line.stamp);
-        let open = |stamp| Open { stamp, message: line.message.into(), deleted: false };
+        let open = |stamp| Open {
+            stamp,
+            message: line.message.into(),
+            deleted: false,
+        };
         match line.kind {
             b'Q' => {
                 // A routing queue passes a job on with a second record.
@@ -273,7 +325,9 @@ impl Pbs {
                 self.queued.remove(&id);
                 self.learn_offset(
                     line.stamp,
-                    attributes(line.message).find(|(key, _)| *key == "start").and_then(|(_, value)| digits(value)),
+                    attributes(line.message)
+                        .find(|(key, _)| *key == "start")
+                        .and_then(|(_, value)| digits(value)),
                 );
                 remember(&mut self.running, id, open(line.stamp));
             }
@@ -295,24 +349,33 @@ impl Pbs {
 
     fn learn_offset(&mut self, stamp: i64, time: Option<i64>) {
         // A record that was written late says nothing of the zone.
-        if let Some(offset) =
-            time.map(|time| stamp - time + 60).filter(|offset| offset.abs() < 86_400 && offset.rem_euclid(900) < 120)
+        if let Some(offset) = time
+            .map(|time| stamp - time + 60)
+            .filter(|offset| offset.abs() < 86_400 && offset.rem_euclid(900) < 120)
         {
             self.offset = Some(offset - offset.rem_euclid(900));
         }
     }
 
     fn moment(&self, stamp: i64, output: &Output) -> i64 {
-        self.offset.map_or_else(|| output.clock.local(stamp).early, |offset| stamp - offset)
+        self.offset
+            .map_or_else(|| output.clock.local(stamp).early, |offset| stamp - offset)
     }
 
     fn end(&mut self, id: Id, line: &Line, output: &mut Output) -> Result<(), Reason> {
-        let Job { mut attempt, end, exit_status } = job(id, line.message, &mut self.hosts)?;
+        let Job {
+            mut attempt,
+            end,
+            exit_status,
+        } = job(id, line.message, &mut self.hosts)?;
         attempt.end_time = end.ok_or("it has no end time")?;
         if exit_status.is_none() && line.kind == b'E' && attempt.start_time.is_some() {
             return Err("it has no Exit_status".into());
         }
-        let deleted = self.running.remove(&id).is_some_and(|running| running.deleted);
+        let deleted = self
+            .running
+            .remove(&id)
+            .is_some_and(|running| running.deleted);
         self.deleted.remove(&id);
         self.queued.remove(&id);
         let status = exit_status.unwrap_or(0);
@@ -321,7 +384,9 @@ impl Pbs {
             257..=320 => attempt.signal = (status - 256) as u8,
             _ => attempt.exit_code = status.unsigned_abs().try_into().unwrap_or(u16::MAX),
         }
-        let timed_out = attempt.time_limit_seconds.is_some_and(|limit| attempt.run_seconds() >= Some(limit.into()));
+        let timed_out = attempt
+            .time_limit_seconds
+            .is_some_and(|limit| attempt.run_seconds() >= Some(limit.into()));
         attempt.followed = line.kind == b'R';
         attempt.state = match status {
             _ if attempt.followed => "REQUEUED",
@@ -346,14 +411,22 @@ impl Pbs {
         };
         let end_time = self.moment(stamp, output);
         let attempt = job(id, &started.message, &mut self.hosts)?.attempt;
-        output.attempt(&Attempt { end_time, state: "REQUEUED", followed: true, ..attempt });
+        output.attempt(&Attempt {
+            end_time,
+            state: "REQUEUED",
+            followed: true,
+            ..attempt
+        });
         remember(&mut self.queued, id, started);
         Ok(())
     }
 
     fn send_deleted(&mut self, output: &mut Output) {
         for (id, (queued, stamp)) in std::mem::take(&mut self.deleted) {
-            let (submitted, end_time) = (self.moment(queued.stamp, output), self.moment(stamp, output));
+            let (submitted, end_time) = (
+                self.moment(queued.stamp, output),
+                self.moment(stamp, output),
+            );
             match job(id, &queued.message, &mut self.hosts) {
                 Ok(Job { attempt, .. }) => output.attempt(&Attempt {
                     submit_time: attempt.submit_time.or(Some(submitted)),
@@ -375,7 +448,12 @@ impl Pbs {
             if let Ok(Job { attempt, .. }) = job(*id, &started.message, &mut self.hosts)
                 && attempt.start_time.is_some()
             {
-                output.attempt(&Attempt { end_time, ending: Ending::Open, state: "RUNNING", ..attempt });
+                output.attempt(&Attempt {
+                    end_time,
+                    ending: Ending::Open,
+                    state: "RUNNING",
+                    ..attempt
+                });
             }
         }
     }
@@ -383,7 +461,8 @@ impl Pbs {
 
 impl Reader for &mut Pbs {
     fn line(&mut self, line: &str, output: &mut Output) {
-        self.read(line, output).unwrap_or_else(|reason| output.reject(reason));
+        self.read(line, output)
+            .unwrap_or_else(|reason| output.reject(reason));
     }
 
     fn end_of_file(&mut self, output: &mut Output) {

@@ -5,7 +5,12 @@ pub type Reason = String;
 
 /// Reads a field, or says which value of which field is not what it should be.
 #[inline]
-pub fn need<T>(name: &str, text: &str, what: &str, read: impl FnOnce(&str) -> Option<T>) -> Result<T, Reason> {
+pub fn need<T>(
+    name: &str,
+    text: &str,
+    what: &str,
+    read: impl FnOnce(&str) -> Option<T>,
+) -> Result<T, Reason> {
     read(text).ok_or_else(|| bad(name, text, what))
 }
 
@@ -17,7 +22,10 @@ pub fn bad(name: &str, text: &str, what: &str) -> Reason {
 /// The start of some text from a file, safe to print.
 pub fn quoted(text: &str) -> String {
     let shown: String = text.chars().take(60).collect();
-    format!("{shown:?}{}", if shown.len() < text.len() { "…" } else { "" })
+    format!(
+        "{shown:?}{}",
+        if shown.len() < text.len() { "…" } else { "" }
+    )
 }
 
 #[inline]
@@ -78,9 +86,14 @@ pub fn decimal(text: &str) -> Option<f64> {
 /// A number with a binary unit, as in `1.50K` or `24216kb`. Without a unit it counts in `unit`.
 #[inline]
 pub fn scaled(text: &str, unit: u64) -> Option<u64> {
-    let (text, unit) = text.strip_suffix(['b', 'B']).map_or((text, unit), |number| (number, 1));
+    let (text, unit) = text
+        .strip_suffix(['b', 'B'])
+        .map_or((text, unit), |number| (number, 1));
     let last = text.as_bytes().last()?;
-    let (number, unit) = match b"KMGTP".iter().position(|&prefix| prefix == last.to_ascii_uppercase()) {
+    let (number, unit) = match b"KMGTP"
+        .iter()
+        .position(|&prefix| prefix == last.to_ascii_uppercase())
+    {
         Some(power) => (&text[..text.len() - 1], 1 << (10 * (power + 1))),
         None => (text, unit),
     };
@@ -99,7 +112,12 @@ pub fn mebibytes(text: &str, unit: u64) -> Option<u64> {
 /// A count of CPUs or nodes, which sacct may shorten to `1.50K`.
 #[inline]
 pub fn count(text: &str) -> Option<u32> {
-    whole(text).or_else(|| scaled(text, 1).filter(|_| text.ends_with(['K', 'M']))?.try_into().ok())
+    whole(text).or_else(|| {
+        scaled(text, 1)
+            .filter(|_| text.ends_with(['K', 'M']))?
+            .try_into()
+            .ok()
+    })
 }
 
 /// `[D-]HH:MM:SS`, `MM:SS.mmm` or plain seconds, in milliseconds.
@@ -109,9 +127,13 @@ pub fn milliseconds(text: &str) -> Option<u64> {
     let mut fraction = 0;
     for (at, byte) in text.bytes().enumerate() {
         match byte {
-            b'0'..=b'9' if length < 10 => (part, length) = (part * 10 + u64::from(byte - b'0'), length + 1),
+            b'0'..=b'9' if length < 10 => {
+                (part, length) = (part * 10 + u64::from(byte - b'0'), length + 1)
+            }
             b'-' if length > 0 && length == at => (days, part, length) = (part, 0, 0),
-            b':' if length > 0 && colons < 2 => (total, part, length, colons) = ((total + part) * 60, 0, 0, colons + 1),
+            b':' if length > 0 && colons < 2 => {
+                (total, part, length, colons) = ((total + part) * 60, 0, 0, colons + 1)
+            }
             b'.' if length > 0 => {
                 let decimals = &text[at + 1..];
                 let kept = decimals.len().min(3);
@@ -122,7 +144,8 @@ pub fn milliseconds(text: &str) -> Option<u64> {
             _ => return None,
         }
     }
-    (length > 0 && (days == 0 || colons == 2)).then(|| (days * 86_400 + total + part) * 1000 + fraction)
+    (length > 0 && (days == 0 || colons == 2))
+        .then(|| (days * 86_400 + total + part) * 1000 + fraction)
 }
 
 #[inline]

@@ -7,7 +7,9 @@ use crate::{options::Options, slurm::Release, uplink};
 
 /// Prints lines of `key=value` if the doctor is asking, and returns whether it is.
 pub fn answer() -> bool {
-    let Ok(words) = std::env::var("SPULSE_DOCTOR") else { return false };
+    let Ok(words) = std::env::var("SPULSE_DOCTOR") else {
+        return false;
+    };
     let (options, problems) = Options::parse(words.split(','));
     let path = |path: &Option<PathBuf>| path.as_ref().map(|path| path.display().to_string());
     let settings = [
@@ -19,7 +21,9 @@ pub fn answer() -> bool {
         ("spool", path(&options.spool)),
         ("next", options.next),
     ];
-    let settings = settings.into_iter().filter_map(|(key, value)| Some((key, value?)));
+    let settings = settings
+        .into_iter()
+        .filter_map(|(key, value)| Some((key, value?)));
     for (key, value) in settings.chain(problems.into_iter().map(|problem| ("problem", problem))) {
         println!("{key}={value}");
     }

@@ -40,7 +40,11 @@ impl Options {
             next: None,
         };
         let (mut problems, mut unknown) = (Vec::new(), Vec::new());
-        for word in words.into_iter().map(str::trim).filter(|word| !word.is_empty()) {
+        for word in words
+            .into_iter()
+            .map(str::trim)
+            .filter(|word| !word.is_empty())
+        {
             let (key, value) = word.split_once('=').unwrap_or((word, ""));
             match options.set(&key.trim().to_ascii_lowercase(), value.trim()) {
                 Ok(true) => {}
@@ -59,13 +63,22 @@ impl Options {
     fn set(&mut self, key: &str, value: &str) -> Result<bool, &'static str> {
         match key {
             "server" => {
-                let local = value.strip_prefix("unix:").and_then(absolute).map(Server::Unix);
+                let local = value
+                    .strip_prefix("unix:")
+                    .and_then(absolute)
+                    .map(Server::Unix);
                 self.server = local.or_else(|| https_address(value).map(Server::Https));
-                self.server.as_ref().ok_or("unix: and an absolute path, or https://HOST:PORT")?;
+                self.server
+                    .as_ref()
+                    .ok_or("unix: and an absolute path, or https://HOST:PORT")?;
             }
             "ca" => self.credentials.ca = Some(absolute(value).ok_or("an absolute path")?),
-            "token_file" => self.credentials.token_file = Some(absolute(value).ok_or("an absolute path")?),
-            "munge_socket" => self.credentials.munge_socket = Some(absolute(value).ok_or("an absolute path")?),
+            "token_file" => {
+                self.credentials.token_file = Some(absolute(value).ok_or("an absolute path")?)
+            }
+            "munge_socket" => {
+                self.credentials.munge_socket = Some(absolute(value).ok_or("an absolute path")?)
+            }
             "spool" => self.spool = Some(absolute(value).ok_or("an absolute path")?),
             "spool_limit" => {
                 let limit = size(value).filter(|&limit| limit >= MIN_SPOOL_LIMIT);
@@ -73,7 +86,9 @@ impl Options {
             }
             "next" => {
                 let name = value.strip_prefix("jobcomp/").unwrap_or(value);
-                let plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte));
+                let plain = name
+                    .bytes()
+                    .all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte));
                 if !plain || matches!(name, "" | "spulse") {
                     return Err("the name of another jobcomp plugin, such as filetxt");
                 }
@@ -91,8 +106,13 @@ fn absolute(path: &str) -> Option<PathBuf> {
 }
 
 fn size(text: &str) -> Option<u64> {
-    let (digits, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
-    let power = ["", "K", "M", "G", "T"].iter().position(|known| known.eq_ignore_ascii_case(unit))?;
+    let (digits, unit) = text.split_at(
+        text.find(|c: char| !c.is_ascii_digit())
+            .unwrap_or(text.len()),
+    );
+    let power = ["", "K", "M", "G", "T"]
+        .iter()
+        .position(|known| known.eq_ignore_ascii_case(unit))?;
     digits.parse::<u64>().ok()?.checked_mul(1 << (10 * power))
 }
 
@@ -106,21 +126,34 @@ mod tests {
 
     #[test]
     fn reads_every_key() {
-        let (options, problems) = parse("Server=unix:/a/b, spool=/c,spool_limit=2m,next=jobcomp/kafka,flush_timeout=9");
+        let (options, problems) =
+            parse("Server=unix:/a/b, spool=/c,spool_limit=2m,next=jobcomp/kafka,flush_timeout=9");
         assert_eq!(problems, [""; 0]);
         assert_eq!(options.server, Some(Server::Unix("/a/b".into())));
-        assert_eq!((options.spool, options.spool_limit), (Some("/c".into()), 2 << 20));
+        assert_eq!(
+            (options.spool, options.spool_limit),
+            (Some("/c".into()), 2 << 20)
+        );
         assert_eq!(options.next.as_deref(), Some("kafka"));
     }
 
     #[test]
     fn names_each_wrong_word() {
-        for word in
-            ["spol=/a", "spool=a", "spool", "spool_limit=9", "spool_limit=99999999999T", "next=../x", "next=spulse"]
-        {
+        for word in [
+            "spol=/a",
+            "spool=a",
+            "spool",
+            "spool_limit=9",
+            "spool_limit=99999999999T",
+            "next=../x",
+            "next=spulse",
+        ] {
             let (options, problems) = parse(word);
             assert_eq!(options, parse("").0);
-            assert!(matches!(&problems[..], [problem] if problem.contains(word)), "{problems:?}");
+            assert!(
+                matches!(&problems[..], [problem] if problem.contains(word)),
+                "{problems:?}"
+            );
         }
     }
 

@@ -79,7 +79,9 @@ pub fn totals() -> Totals {
 /// Sends troubles, panics among them, to the host's log.
 pub fn log_to(log: fn(&str)) {
     if LOG.set(log).is_ok() {
-        panic::set_hook(Box::new(move |panic| log(&panic.to_string().replace('\n', " "))));
+        panic::set_hook(Box::new(move |panic| {
+            log(&panic.to_string().replace('\n', " "))
+        }));
     }
 }
 
@@ -87,10 +89,19 @@ pub fn log_to(log: fn(&str)) {
 pub fn raise(topic: Topic, message: String) {
     let mut troubles = lock(&TROUBLES);
     let before = troubles.remove(&topic);
-    let new = before.as_ref().is_none_or(|before| before.message.is_none());
-    let quiet_since = before.map(|before| before.logged).filter(|logged| !new || logged.elapsed() < LOG_AGAIN_AFTER);
-    troubles
-        .insert(topic, Trouble { message: Some(message.clone()), logged: quiet_since.unwrap_or_else(Instant::now) });
+    let new = before
+        .as_ref()
+        .is_none_or(|before| before.message.is_none());
+    let quiet_since = before
+        .map(|before| before.logged)
+        .filter(|logged| !new || logged.elapsed() < LOG_AGAIN_AFTER);
+    troubles.insert(
+        topic,
+        Trouble {
+            message: Some(message.clone()),
+            logged: quiet_since.unwrap_or_else(Instant::now),
+        },
+    );
     drop(troubles);
     ERRORS.add(u64::from(new && topic != Topic::Disabled));
     if let (None, Some(log)) = (quiet_since, LOG.get()) {
@@ -99,7 +110,9 @@ pub fn raise(topic: Topic, message: String) {
 }
 
 pub fn is_raised(topic: Topic) -> bool {
-    lock(&TROUBLES).get(&topic).is_some_and(|trouble| trouble.message.is_some())
+    lock(&TROUBLES)
+        .get(&topic)
+        .is_some_and(|trouble| trouble.message.is_some())
 }
 
 pub fn clear(topic: Topic) {
@@ -110,14 +123,19 @@ pub fn clear(topic: Topic) {
 
 /// The gravest trouble, for a heartbeat. One that arrives proves that the uplink's own is over.
 pub fn trouble() -> String {
-    lock(&TROUBLES).range(..Topic::Uplink).find_map(|(_, trouble)| trouble.message.clone()).unwrap_or_default()
+    lock(&TROUBLES)
+        .range(..Topic::Uplink)
+        .find_map(|(_, trouble)| trouble.message.clone())
+        .unwrap_or_default()
 }
 
 /// Runs one part of the plugin. After `None` it has panicked, and the caller must not run it again.
 pub fn contain<T>(part: &str, work: impl FnOnce() -> T) -> Option<T> {
     let outcome = panic::catch_unwind(AssertUnwindSafe(work)).ok();
     if outcome.is_none() {
-        let message = format!("{part} panicked and is off until the daemon restarts; please report this with its log");
+        let message = format!(
+            "{part} panicked and is off until the daemon restarts; please report this with its log"
+        );
         raise(Topic::Panic, message);
     }
     outcome
@@ -129,10 +147,15 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 pub fn now_ms() -> i64 {
-    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as i64)
+    SystemTime::UNIX_EPOCH
+        .elapsed()
+        .map_or(0, |since| since.as_millis() as i64)
 }
 
 /// For ids and jitter. The standard library seeds its hasher from the kernel.
 pub fn random() -> u64 {
-    std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), (std::process::id(), SystemTime::now()))
+    std::hash::BuildHasher::hash_one(
+        &std::hash::RandomState::new(),
+        (std::process::id(), SystemTime::now()),
+    )
 }

@@ -32,13 +32,22 @@ pub fn run(scale: f64) {
     let sandbox = Sandbox::with_aggregator("");
     table(
         &format!("Import of {jobs} jobs into an empty store, and again when all are known."),
-        &["Format", "File", "Time", "Jobs a second", "Again", "Through the daemon"],
+        &[
+            "Format",
+            "File",
+            "Time",
+            "Jobs a second",
+            "Again",
+            "Through the daemon",
+        ],
     );
     for (number, (name, header, form)) in FORMATS.into_iter().enumerate() {
         let path = sandbox.path("work/log");
         let mut file = BufWriter::new(File::create(&path).unwrap());
         file.write_all(header.as_bytes()).unwrap();
-        (0..jobs).try_for_each(|id| form(&mut file, &Job::new(id))).unwrap();
+        (0..jobs)
+            .try_for_each(|id| form(&mut file, &Job::new(id)))
+            .unwrap();
         let megabytes = file.into_inner().unwrap().metadata().unwrap().len() as f64 / 1e6;
         let time = |options: &str, count: &str| {
             seconds(|| {
@@ -48,11 +57,24 @@ pub fn run(scale: f64) {
                 )
             })
         };
-        let (first, again) = (time("--data-dir store", "added"), time("--data-dir store", "known"));
+        let (first, again) = (
+            time("--data-dir store", "added"),
+            time("--data-dir store", "known"),
+        );
         let served = time(&format!("--cluster c{number}"), "added");
         sandbox.run("rm -r store");
-        let (size, rate) = (format!("{} MB", figure(megabytes)), figure(jobs as f64 / first));
-        row(&[name, &size, &duration(first), &rate, &duration(again), &duration(served)]);
+        let (size, rate) = (
+            format!("{} MB", figure(megabytes)),
+            figure(jobs as f64 / first),
+        );
+        row(&[
+            name,
+            &size,
+            &duration(first),
+            &rate,
+            &duration(again),
+            &duration(served),
+        ]);
     }
 }
 
@@ -73,18 +95,39 @@ impl Job {
     fn new(id: u64) -> Self {
         let mut state = id.wrapping_mul(0x9e37_79b9_7f4a_7c15);
         let mut below = |limit: u64| {
-            state = (state ^ state >> 29).wrapping_mul(0xbf58_476d_1ce4_e5b9).wrapping_add(1);
+            state = (state ^ state >> 29)
+                .wrapping_mul(0xbf58_476d_1ce4_e5b9)
+                .wrapping_add(1);
             (state >> 32) % limit
         };
         let (user, submit) = (below(2000), 1_600_000_000 + id * 15);
         let start = submit + below(100).pow(2);
         let end = start + below(44).pow(3);
-        let (cpus, exit, name) = (1 << below(6), u64::from(below(10) == 0), user * 10 + below(10));
-        Self { id: id + 1, user, queue: user % 8, submit, start, end, cpus, node: below(10_000), exit, name }
+        let (cpus, exit, name) = (
+            1 << below(6),
+            u64::from(below(10) == 0),
+            user * 10 + below(10),
+        );
+        Self {
+            id: id + 1,
+            user,
+            queue: user % 8,
+            submit,
+            start,
+            end,
+            cpus,
+            node: below(10_000),
+            exit,
+            name,
+        }
     }
 
     fn state(&self) -> &str {
-        if self.exit == 0 { "COMPLETED" } else { "FAILED" }
+        if self.exit == 0 {
+            "COMPLETED"
+        } else {
+            "FAILED"
+        }
     }
 }
 
@@ -94,8 +137,20 @@ fn wall(time: u64) -> jiff::civil::DateTime {
 }
 
 fn sacct(out: &mut dyn Write, job: &Job) -> io::Result<()> {
-    let Job { id, user, queue, cpus, node, exit, name, .. } = job;
-    let ([submit, start, end], run) = ([job.submit, job.start, job.end].map(wall), job.end - job.start);
+    let Job {
+        id,
+        user,
+        queue,
+        cpus,
+        node,
+        exit,
+        name,
+        ..
+    } = job;
+    let ([submit, start, end], run) = (
+        [job.submit, job.start, job.end].map(wall),
+        job.end - job.start,
+    );
     writeln!(
         out,
         "{id}|big|q{queue}|normal|a{0}|g{0}|u{user}|{user}|{submit}|{submit}|{start}|{end}|{run}|1440|{1}|{exit}:0|1|{cpus}|\
@@ -109,14 +164,33 @@ fn sacct(out: &mut dyn Write, job: &Job) -> io::Result<()> {
 
 fn sacct_with_steps(out: &mut dyn Write, job: &Job) -> io::Result<()> {
     sacct(out, job)?;
-    let (Job { id, cpus, node, name, .. }, start, end) = (job, wall(job.start), wall(job.end));
+    let (
+        Job {
+            id,
+            cpus,
+            node,
+            name,
+            ..
+        },
+        start,
+        end,
+    ) = (job, wall(job.start), wall(job.end));
     ["batch", "extern"].into_iter().try_for_each(|step| {
         writeln!(out, "{id}.{step}|big|||a1||||{start}|{start}|{start}|{end}|1||COMPLETED|0:0|1|{cpus}|cpu={cpus},node=1|00:01.125|{name}K|n{node}|{step}")
     })
 }
 
 fn jobcomp(out: &mut dyn Write, job: &Job) -> io::Result<()> {
-    let Job { id, user, queue, cpus, node, exit, name, .. } = job;
+    let Job {
+        id,
+        user,
+        queue,
+        cpus,
+        node,
+        exit,
+        name,
+        ..
+    } = job;
     let [submit, start, end] = [job.submit, job.start, job.end].map(wall);
     writeln!(
         out,
@@ -130,7 +204,18 @@ fn jobcomp(out: &mut dyn Write, job: &Job) -> io::Result<()> {
 }
 
 fn grid_engine(out: &mut dyn Write, job: &Job) -> io::Result<()> {
-    let Job { id, user, queue, submit, start, end, cpus, node, exit, name } = job;
+    let Job {
+        id,
+        user,
+        queue,
+        submit,
+        start,
+        end,
+        cpus,
+        node,
+        exit,
+        name,
+    } = job;
     writeln!(
         out,
         "q{queue}:n{node}:g{0}:u{user}:job{name}:{id}:sge:0:{submit}:{start}:{end}:0:{exit}:{1}:{1}.076421:0.145688:5552:0:0:0:0:\
@@ -142,7 +227,18 @@ fn grid_engine(out: &mut dyn Write, job: &Job) -> io::Result<()> {
 }
 
 fn grid_engine_json(out: &mut dyn Write, job: &Job) -> io::Result<()> {
-    let Job { id, user, queue, submit, start, end, cpus, node, exit, name } = job;
+    let Job {
+        id,
+        user,
+        queue,
+        submit,
+        start,
+        end,
+        cpus,
+        node,
+        exit,
+        name,
+    } = job;
     writeln!(
         out,
         "{{\"job_number\":{id},\"task_number\":0,\"start_time\":{start}000001,\"end_time\":{end}000002,\"owner\":\"u{user}\",\
@@ -156,7 +252,18 @@ fn grid_engine_json(out: &mut dyn Write, job: &Job) -> io::Result<()> {
 }
 
 fn pbs(out: &mut dyn Write, job: &Job) -> io::Result<()> {
-    let Job { id, user, queue, submit, start, end, cpus, node, exit, name } = job;
+    let Job {
+        id,
+        user,
+        queue,
+        submit,
+        start,
+        end,
+        cpus,
+        node,
+        exit,
+        name,
+    } = job;
     let stamp = |time| wall(time).strftime("%m/%d/%Y %T");
     let keys = format!(
         "user=u{user} group=g{} jobname=job{name} queue=q{queue} ctime={submit} qtime={submit} etime={submit} start={start} \
@@ -164,7 +271,12 @@ fn pbs(out: &mut dyn Write, job: &Job) -> io::Result<()> {
         user / 10,
         cpus - 1,
     );
-    writeln!(out, "{};Q;{id}.srv;queue=q{queue}\n{};S;{id}.srv;{keys}", stamp(*submit), stamp(*start))?;
+    writeln!(
+        out,
+        "{};Q;{id}.srv;queue=q{queue}\n{};S;{id}.srv;{keys}",
+        stamp(*submit),
+        stamp(*start)
+    )?;
     writeln!(
         out,
         "{};E;{id}.srv;{keys} session=2590 end={end} Exit_status={exit} resources_used.cput={} resources_used.mem={name}kb",
@@ -174,7 +286,18 @@ fn pbs(out: &mut dyn Write, job: &Job) -> io::Result<()> {
 }
 
 fn swf(out: &mut dyn Write, job: &Job) -> io::Result<()> {
-    let Job { id, user, queue, submit, start, end, cpus, exit, name, .. } = job;
+    let Job {
+        id,
+        user,
+        queue,
+        submit,
+        start,
+        end,
+        cpus,
+        exit,
+        name,
+        ..
+    } = job;
     let (wait, run) = (start - submit, end - start);
     writeln!(
         out,

@@ -11,7 +11,13 @@ use spulse_tests::{
 use crate::sender::{Size, count, send};
 
 pub fn run(scale: f64) {
-    let size @ Size { pending, nodes, users, churn, .. } = &Size::new(scale);
+    let size @ Size {
+        pending,
+        nodes,
+        users,
+        churn,
+        ..
+    } = &Size::new(scale);
     let [snapshot, churning] = size.batches();
     let events = count(&churning);
 
@@ -30,21 +36,34 @@ pub fn run(scale: f64) {
         time
     });
 
-    let caption =
-        format!("{pending} pending jobs, {nodes} busy nodes, {users} users; {churn} jobs come, start, end and go");
+    let caption = format!(
+        "{pending} pending jobs, {nodes} busy nodes, {users} users; {churn} jobs come, start, end and go"
+    );
     table(&caption, &["What", "Spulse", "Target"]);
     row(&[
         "Synced ingest while queries run",
         &format!("{} events a second", figure(events as f64 / ingest)),
         "250,000",
     ]);
-    row(&["Peak memory at that rate", &format!("{} MB", figure(memory_mb(sandbox.pid("spulse"), "VmHWM"))), ""]);
+    row(&[
+        "Peak memory at that rate",
+        &format!("{} MB", figure(memory_mb(sandbox.pid("spulse"), "VmHWM"))),
+        "",
+    ]);
     // Each moment is asked for once, so that none is answered from the last replay.
     let past = (1..=5).map(|sixth| {
         let at = size.time(pending + churn * sixth / 6);
         seconds(|| sandbox.get(&format!("/api/v1/status?at_time={at}")))
     });
-    row(&["Status at a past moment, slowest of five", &duration(past.fold(0.0, f64::max)), "1 s"]);
+    row(&[
+        "Status at a past moment, slowest of five",
+        &duration(past.fold(0.0, f64::max)),
+        "1 s",
+    ]);
     sandbox.kill("spulse");
-    row(&["Serving again after SIGKILL", &duration(seconds(|| sandbox.start("spulse"))), "1 s"]);
+    row(&[
+        "Serving again after SIGKILL",
+        &duration(seconds(|| sandbox.start("spulse"))),
+        "1 s",
+    ]);
 }

@@ -27,15 +27,23 @@ const TOPICS: &[(&str, Topic)] = &[
 
 fn main() -> ExitCode {
     // Cargo passes --bench, and leaves it out when it only wants to see the program start.
-    let (flags, words): (Vec<_>, Vec<_>) = std::env::args().skip(1).partition(|argument| argument.starts_with("--"));
+    let (flags, words): (Vec<_>, Vec<_>) = std::env::args()
+        .skip(1)
+        .partition(|argument| argument.starts_with("--"));
     let (mut scale, mut chosen) = (1.0, Vec::new());
     for word in &words {
-        match (word.parse::<f64>(), TOPICS.iter().find(|(name, _)| name == word)) {
+        match (
+            word.parse::<f64>(),
+            TOPICS.iter().find(|(name, _)| name == word),
+        ) {
             (Ok(number), _) if number > 0.0 && number.is_finite() => scale = number,
             (_, Some(topic)) => chosen.push(*topic),
             _ => {
                 let names: Vec<_> = TOPICS.iter().map(|(name, _)| *name).collect();
-                eprintln!("{word} is neither a scale above 0 nor one of: {}", names.join(", "));
+                eprintln!(
+                    "{word} is neither a scale above 0 nor one of: {}",
+                    names.join(", ")
+                );
                 return ExitCode::FAILURE;
             }
         }

@@ -3,8 +3,8 @@
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use spulse_proto::ingest::{
-    Allocation, Batch, ClusterRow, Event, Gone, JobRow, Mark, NodeRow, NodeShare, Owner, PartitionRow, Request, Sender,
-    event::Kind, gone, ingest_client::IngestClient, sender::Role,
+    Allocation, Batch, ClusterRow, Event, Gone, JobRow, Mark, NodeRow, NodeShare, Owner,
+    PartitionRow, Request, Sender, event::Kind, gone, ingest_client::IngestClient, sender::Role,
 };
 use spulse_tests::{Sandbox, measure::scaled};
 
@@ -23,9 +23,19 @@ pub struct Size {
 
 impl Size {
     pub fn new(scale: f64) -> Self {
-        let [pending, nodes, users, churn] = [100_000, 10_000, 2000, 250_000].map(|size| scaled(size, scale) as u32);
-        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs() as i64;
-        Size { pending, nodes, users, churn, epoch: now - i64::from((pending + churn) / JOBS_PER_SECOND) - 60 }
+        let [pending, nodes, users, churn] =
+            [100_000, 10_000, 2000, 250_000].map(|size| scaled(size, scale) as u32);
+        let now = SystemTime::now()
+            .duration_since(UNIX_EPOCH)
+            .unwrap()
+            .as_secs() as i64;
+        Size {
+            pending,
+            nodes,
+            users,
+            churn,
+            epoch: now - i64::from((pending + churn) / JOBS_PER_SECOND) - 60,
+        }
     }
 
     /// The first snapshot, and all that follows it.
@@ -36,7 +46,12 @@ impl Size {
     }
 
     fn snapshot(&self) -> impl Iterator<Item = Event> {
-        let partition = |index| Kind::Partition(PartitionRow { name: format!("p{index}"), ..PartitionRow::default() });
+        let partition = |index| {
+            Kind::Partition(PartitionRow {
+                name: format!("p{index}"),
+                ..PartitionRow::default()
+            })
+        };
         let node = |index: u32| {
             Kind::Node(NodeRow {
                 name: format!("node{index}"),
@@ -50,26 +65,45 @@ impl Size {
                 ..NodeRow::default()
             })
         };
-        [Kind::SnapshotBegin(Mark {}), Kind::Cluster(ClusterRow { min_job_age_seconds: 300, ..ClusterRow::default() })]
-            .into_iter()
-            .chain((0..8).map(partition))
-            .chain((0..self.nodes).map(node))
-            .chain((1..=self.pending).map(|id| Kind::Job(self.pending(id))))
-            .chain([Kind::SnapshotEnd(Mark {})])
-            .map(|kind| self.event(self.pending, kind))
+        [
+            Kind::SnapshotBegin(Mark {}),
+            Kind::Cluster(ClusterRow {
+                min_job_age_seconds: 300,
+                ..ClusterRow::default()
+            }),
+        ]
+        .into_iter()
+        .chain((0..8).map(partition))
+        .chain((0..self.nodes).map(node))
+        .chain((1..=self.pending).map(|id| Kind::Job(self.pending(id))))
+        .chain([Kind::SnapshotEnd(Mark {})])
+        .map(|kind| self.event(self.pending, kind))
     }
 
     /// For each job that is submitted, the oldest starts, and the one that started a round of the nodes ago ends.
     fn churning(&self) -> impl Iterator<Item = Event> {
         (1..=self.churn).flat_map(move |id| {
-            let mut kinds = vec![Kind::Job(self.pending(id + self.pending)), Kind::Job(self.running(id))];
+            let mut kinds = vec![
+                Kind::Job(self.pending(id + self.pending)),
+                Kind::Job(self.running(id)),
+            ];
             if let Some(old @ 1..) = id.checked_sub(self.nodes) {
-                let mut end = JobRow { state: 3, end_time: self.time(id + self.pending), ..self.running(old) };
-                end.allocation.iter_mut().for_each(|held| held.shares.clear());
-                let gone = Kind::Gone(Gone { row: Some(gone::Row::JobId(old)) });
+                let mut end = JobRow {
+                    state: 3,
+                    end_time: self.time(id + self.pending),
+                    ..self.running(old)
+                };
+                end.allocation
+                    .iter_mut()
+                    .for_each(|held| held.shares.clear());
+                let gone = Kind::Gone(Gone {
+                    row: Some(gone::Row::JobId(old)),
+                });
                 kinds.extend([Kind::JobEnd(end.clone()), Kind::Job(end), gone]);
             }
-            kinds.into_iter().map(move |kind| self.event(id + self.pending, kind))
+            kinds
+                .into_iter()
+                .map(move |kind| self.event(id + self.pending, kind))
         })
     }
 
@@ -84,8 +118,13 @@ impl Size {
             ..Owner::default()
         };
         let time_limit_minutes = Some(60 * (1 + id % 48));
-        let request =
-            Request { cpus, nodes: 1, memory_mib: u64::from(cpus) * 2000, time_limit_minutes, ..Request::default() };
+        let request = Request {
+            cpus,
+            nodes: 1,
+            memory_mib: u64::from(cpus) * 2000,
+            time_limit_minutes,
+            ..Request::default()
+        };
         JobRow {
             job_id: id,
             reason: "Priority".into(),
@@ -102,11 +141,26 @@ impl Size {
     }
 
     fn running(&self, id: u32) -> JobRow {
-        let (row, node, start_time) =
-            (self.pending(id), format!("node{}", id % self.nodes), self.time(id + self.pending));
+        let (row, node, start_time) = (
+            self.pending(id),
+            format!("node{}", id % self.nodes),
+            self.time(id + self.pending),
+        );
         let (cpus, memory_mib) = (row.cpus, u64::from(row.cpus) * 2000);
-        let shares = vec![NodeShare { node: node.clone(), cpus, memory_mib, cores: Vec::new() }];
-        let held = Allocation { cpus, nodes: 1, memory_mib, node_list: node, shares, ..Allocation::default() };
+        let shares = vec![NodeShare {
+            node: node.clone(),
+            cpus,
+            memory_mib,
+            cores: Vec::new(),
+        }];
+        let held = Allocation {
+            cpus,
+            nodes: 1,
+            memory_mib,
+            node_list: node,
+            shares,
+            ..Allocation::default()
+        };
         JobRow {
             state: 1,
             reason: "None".into(),
@@ -123,7 +177,10 @@ impl Size {
     }
 
     fn event(&self, id: u32, kind: Kind) -> Event {
-        Event { time_ms: self.time(id) * 1000, kind: Some(kind) }
+        Event {
+            time_ms: self.time(id) * 1000,
+            kind: Some(kind),
+        }
     }
 }
 
@@ -132,10 +189,20 @@ pub fn count(batches: &[Batch]) -> u64 {
 }
 
 fn batches(mut first_number: u64, mut events: impl Iterator<Item = Event>) -> Vec<Batch> {
-    let sender = Sender { cluster: "bench".into(), host: "controller".into(), role: Role::Controller.into(), id: 1 };
+    let sender = Sender {
+        cluster: "bench".into(),
+        host: "controller".into(),
+        role: Role::Controller.into(),
+        id: 1,
+    };
     let batch = || {
         let events = Batch::pack(&Vec::from_iter(events.by_ref().take(EVENTS_PER_BATCH)));
-        let batch = Batch { sender: Some(sender.clone()), first_number, events, health: None };
+        let batch = Batch {
+            sender: Some(sender.clone()),
+            first_number,
+            events,
+            health: None,
+        };
         first_number += EVENTS_PER_BATCH as u64;
         Some(batch).filter(|batch| !batch.events.is_empty())
     };
@@ -145,11 +212,22 @@ fn batches(mut first_number: u64, mut events: impl Iterator<Item = Event>) -> Ve
 /// Returns once every batch is acknowledged.
 pub fn send(sandbox: &Sandbox, batches: Vec<Batch>) {
     let count = batches.len();
-    tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
-        let mut client = IngestClient::connect(sandbox.server()).await.unwrap();
-        let mut acks = client.send(tokio_stream::iter(batches)).await.unwrap().into_inner();
-        for _ in 0..count {
-            acks.message().await.unwrap().expect("every batch is acknowledged");
-        }
-    });
+    tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .unwrap()
+        .block_on(async {
+            let mut client = IngestClient::connect(sandbox.server()).await.unwrap();
+            let mut acks = client
+                .send(tokio_stream::iter(batches))
+                .await
+                .unwrap()
+                .into_inner();
+            for _ in 0..count {
+                acks.message()
+                    .await
+                    .unwrap()
+                    .expect("every batch is acknowledged");
+            }
+        });
 }

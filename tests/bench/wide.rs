@@ -86,12 +86,24 @@ pub fn run(scale: f64) {
     let (sandbox, jobs) = (Sandbox::new(), scaled(10_000_000, scale));
     std::fs::remove_file(history::import(&sandbox, jobs).0).unwrap();
     sandbox.start("spulse");
-    let size @ Size { pending, nodes, churn, .. } = &Size::new(scale);
-    size.batches().into_iter().for_each(|batches| send(&sandbox, batches));
+    let size @ Size {
+        pending,
+        nodes,
+        churn,
+        ..
+    } = &Size::new(scale);
+    size.batches()
+        .into_iter()
+        .for_each(|batches| send(&sandbox, batches));
     let fill = |line: &str| {
-        let jobs = [("WAITING", pending + churn), ("RUNNING", *churn), ("ENDED", churn / 2)];
+        let jobs = [
+            ("WAITING", pending + churn),
+            ("RUNNING", *churn),
+            ("ENDED", churn / 2),
+        ];
         let line = line.replace("ONCE", &format!("@{}", size.time(pending + churn / 2)));
-        jobs.iter().fold(line, |line, (word, id)| line.replace(word, &id.to_string()))
+        jobs.iter()
+            .fold(line, |line, (word, id)| line.replace(word, &id.to_string()))
     };
 
     let caption = format!(
@@ -101,13 +113,24 @@ pub fn run(scale: f64) {
     table(&caption, &["Command or path", "Time"]);
     for line in COMMANDS {
         let mut command = sandbox.command(sandbox.path("bin/spulse"));
-        let time = command_seconds(command.args(fill(line).split(' ')).stderr(Stdio::null()), RUNS);
+        let time = command_seconds(
+            command.args(fill(line).split(' ')).stderr(Stdio::null()),
+            RUNS,
+        );
         row(&[&format!("`spulse {line}`"), &duration(time)]);
     }
     for path in PATHS {
-        row(&[&format!("`{path}`"), &duration(median((0..RUNS).map(|_| seconds(|| sandbox.get(&fill(path))))))]);
+        row(&[
+            &format!("`{path}`"),
+            &duration(median(
+                (0..RUNS).map(|_| seconds(|| sandbox.get(&fill(path)))),
+            )),
+        ]);
     }
     let backup = seconds(|| sandbox.run(&format!("spulse backup {}/backup", sandbox.dir())));
     row(&["`spulse backup`", &duration(backup)]);
-    println!("\nThe daemon's peak memory: {} MB.", figure(memory_mb(sandbox.pid("spulse"), "VmHWM")));
+    println!(
+        "\nThe daemon's peak memory: {} MB.",
+        figure(memory_mb(sandbox.pid("spulse"), "VmHWM"))
+    );
 }

@@ -17,7 +17,11 @@ fn main() -> std::io::Result<()> {
     workload::begin(&cluster);
     wait_until("the first jobs to show", || {
         let metrics = cluster.metrics();
-        let shown = ["slurm_jobs_ended_total", "slurm_queue_pending", "slurm_scheduler_backfill_depth_mean"];
+        let shown = [
+            "slurm_jobs_ended_total",
+            "slurm_queue_pending",
+            "slurm_scheduler_backfill_depth_mean",
+        ];
         shown.iter().all(|name| metrics.sum(name, &[]) > 0.0)
     });
     let shell = cluster.script("shell", r#"cd "$HOME" && exec bash --norc "$@""#);
@@ -27,8 +31,13 @@ fn main() -> std::io::Result<()> {
     println!("JSON        {}", cluster.url("/api/v1/status"));
     println!("Prometheus  {prometheus}");
     println!("gRPC        {}", cluster.server());
-    println!("\nThe cluster \"demo\" is real. The year of history in the cluster \"synthetic\" is made up.");
-    println!("For a shell with spulse, squeue and sbatch on this cluster, run {}", shell.display());
+    println!(
+        "\nThe cluster \"demo\" is real. The year of history in the cluster \"synthetic\" is made up."
+    );
+    println!(
+        "For a shell with spulse, squeue and sbatch on this cluster, run {}",
+        shell.display()
+    );
     println!("Jobs keep coming until you press Ctrl-C.");
 
     // Before this point a signal ends the process at once, and the wardens clean up after it.

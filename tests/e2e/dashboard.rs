@@ -17,11 +17,23 @@ fn every_view_of_a_real_cluster_works() {
     let c = demo::start(2000);
     let b = c.browser();
     c.user("bob").run("srun true");
-    let running = c.running("alice", &format!("-J {} -w cpu1 -n16 -t 30", quote(HOSTILE)));
-    let waiting = c.user("bob").sbatch(&format!("-J patient -w cpu1 -n16 {SLEEP}"));
+    let running = c.running(
+        "alice",
+        &format!("-J {} -w cpu1 -n16 -t 30", quote(HOSTILE)),
+    );
+    let waiting = c
+        .user("bob")
+        .sbatch(&format!("-J patient -w cpu1 -n16 {SLEEP}"));
     c.running("carol", "-p gpu --gpus=2 -t 30");
-    c.run(&format!("scontrol update NodeName=cpu4 State=DRAIN Reason={}", quote(&format!("fan {HOSTILE}"))));
-    for (name, value) in [("queue_running", 2.0), ("queue_pending", 1.0), ("nodes_drain", 1.0)] {
+    c.run(&format!(
+        "scontrol update NodeName=cpu4 State=DRAIN Reason={}",
+        quote(&format!("fan {HOSTILE}"))
+    ));
+    for (name, value) in [
+        ("queue_running", 2.0),
+        ("queue_pending", 1.0),
+        ("nodes_drain", 1.0),
+    ] {
         c.wait_metric(&format!("slurm_{name}"), &[], value);
     }
     let (jobs, moment) = (Jobs { running, waiting }, Timestamp::now().as_second() + 1);
@@ -29,7 +41,9 @@ fn every_view_of_a_real_cluster_works() {
     click_through(&b, &jobs);
     use_the_keyboard(&b, &jobs);
     fit_a_phone(&b, &jobs);
-    wait_until("the moment to pass", || Timestamp::now().as_second() > moment);
+    wait_until("the moment to pass", || {
+        Timestamp::now().as_second() > moment
+    });
     follow_the_cluster(&c, &b, &jobs);
     go_back_in_time(&b, moment);
     admit_to_being_stale(&c, &b);
@@ -54,9 +68,20 @@ fn click_through(b: &Browser, jobs: &Jobs) {
     assert_eq!(heading(b), "demo");
     let figures = ["Running jobs", "Waiting jobs", "Nodes"].map(|name| tile(b, name));
     assert_eq!(figures, ["2", "1", "8"]);
-    assert!(tile(b, "GPUs allocated").starts_with("25") && tile(b, "Cost an hour").starts_with("25.9"), "{}", b.text());
-    assert_eq!(b.texts("//div[contains(@class, 'map')]/a[@class='off']"), ["cloud1", "cloud2"]);
-    assert!(b.texts("//a[@class='drain']/@title").concat().ends_with(HOSTILE));
+    assert!(
+        tile(b, "GPUs allocated").starts_with("25") && tile(b, "Cost an hour").starts_with("25.9"),
+        "{}",
+        b.text()
+    );
+    assert_eq!(
+        b.texts("//div[contains(@class, 'map')]/a[@class='off']"),
+        ["cloud1", "cloud2"]
+    );
+    assert!(
+        b.texts("//a[@class='drain']/@title")
+            .concat()
+            .ends_with(HOSTILE)
+    );
 
     b.choose("cpu4");
     assert_eq!(heading(b), "Node cpu4");
@@ -103,7 +128,10 @@ fn tab_to(b: &Browser, name: &str) {
         b.eval("document.activeElement.ariaLabel ?? document.activeElement.textContent") == name
     });
     assert!(reached, "Tab does not reach {name}");
-    assert_ne!(b.eval("getComputedStyle(document.activeElement).outlineStyle"), "none");
+    assert_ne!(
+        b.eval("getComputedStyle(document.activeElement).outlineStyle"),
+        "none"
+    );
 }
 
 fn use_the_keyboard(b: &Browser, jobs: &Jobs) {
@@ -131,12 +159,19 @@ fn fit_a_phone(b: &Browser, jobs: &Jobs) {
     assert_ne!(theme("light"), theme("dark"));
     let phone = json!({"width": 360, "height": 740, "deviceScaleFactor": 1, "mobile": false});
     b.devtools("Emulation.setDeviceMetricsOverride", phone);
-    let (running, waiting) = (format!("job?id={}", jobs.running), format!("job?id={}", jobs.waiting));
+    let (running, waiting) = (
+        format!("job?id={}", jobs.running),
+        format!("job?id={}", jobs.waiting),
+    );
     let pages = "now scheduler jobs nodes node?name=cpu4 usage usage?from=365d attempts explore?by=name explore";
-    let too_wide = pages.split(' ').chain([&*running, &*waiting]).filter(|page| {
-        b.open(&format!("/{page}"));
-        b.eval("document.documentElement.scrollWidth > document.documentElement.clientWidth") == true
-    });
+    let too_wide = pages
+        .split(' ')
+        .chain([&*running, &*waiting])
+        .filter(|page| {
+            b.open(&format!("/{page}"));
+            b.eval("document.documentElement.scrollWidth > document.documentElement.clientWidth")
+                == true
+        });
     assert_eq!(too_wide.collect::<Vec<_>>(), [""; 0]);
     b.devtools("Emulation.clearDeviceMetricsOverride", json!({}));
 }
@@ -145,18 +180,29 @@ fn follow_the_cluster(c: &Cluster, b: &Browser, jobs: &Jobs) {
     b.open("/");
     tab_to(b, "cpu2");
     c.run(&format!("scancel {} {}", jobs.waiting, jobs.running));
-    wait_eq("the page to update", || [tile(b, "Running jobs"), tile(b, "Waiting jobs")], ["1", "0"]);
+    wait_eq(
+        "the page to update",
+        || [tile(b, "Running jobs"), tile(b, "Waiting jobs")],
+        ["1", "0"],
+    );
     // The legend, which comes before the map, then has a link fewer.
-    wait_until("cpu1 to show as idle", || b.texts("//a[@class='idle']").contains(&"cpu1".into()));
+    wait_until("cpu1 to show as idle", || {
+        b.texts("//a[@class='idle']").contains(&"cpu1".into())
+    });
     assert_eq!(b.eval("document.activeElement.textContent"), "cpu2");
 }
 
 fn go_back_in_time(b: &Browser, moment: i64) {
     let time = Timestamp::from_second(moment).unwrap().strftime("%FT%T");
     // What has to be typed into this field depends on the browser's language.
-    b.eval(&format!("document.querySelector('[name=at]').value = '{time}'"));
+    b.eval(&format!(
+        "document.querySelector('[name=at]').value = '{time}'"
+    ));
     b.choose("Show");
-    assert_eq!([tile(b, "Running jobs"), tile(b, "Waiting jobs")], ["2", "1"]);
+    assert_eq!(
+        [tile(b, "Running jobs"), tile(b, "Waiting jobs")],
+        ["2", "1"]
+    );
     b.choose("batch");
     b.wait_text("patient");
     b.choose("Back to now");
@@ -173,7 +219,13 @@ fn admit_to_being_stale(c: &Cluster, b: &Browser) {
     c.start("spulse");
     b.wait_text("STALE: the controller is silent");
     let complaints = b.complaints();
-    assert!(!complaints.is_empty() && complaints.iter().all(|text| text.contains("Failed to load")), "{complaints:?}");
+    assert!(
+        !complaints.is_empty()
+            && complaints
+                .iter()
+                .all(|text| text.contains("Failed to load")),
+        "{complaints:?}"
+    );
     c.start("slurmctld");
     wait_until("the warnings to go", || !stale());
     b.assert_clean();

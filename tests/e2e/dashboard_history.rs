@@ -35,8 +35,15 @@ fn imported_history_can_be_explored_and_sent() {
 
 #[track_caller]
 fn assert_jobs_ended(s: &Sandbox, b: &Browser, period: &str) {
-    let report = s.json(&format!("report --measure jobs_ended --from {period} --to {period}"));
-    assert_eq!(tile(b, "Jobs ended").replace(',', ""), report[0]["jobs_ended"].to_string(), "{}", b.text());
+    let report = s.json(&format!(
+        "report --measure jobs_ended --from {period} --to {period}"
+    ));
+    assert_eq!(
+        tile(b, "Jobs ended").replace(',', ""),
+        report[0]["jobs_ended"].to_string(),
+        "{}",
+        b.text()
+    );
 }
 
 fn from_year_to_job(s: &Sandbox, b: &Browser) {
@@ -44,7 +51,13 @@ fn from_year_to_job(s: &Sandbox, b: &Browser) {
     // The year ends now, and has days with no job. So only columns with a bar count.
     for unit in ["month", "day"] {
         let column = format!("//section[h2='CPU-hours, by {unit}']//a[i][6]");
-        let period = b.texts(&format!("{column}/@title")).concat().lines().next().unwrap().to_owned();
+        let period = b
+            .texts(&format!("{column}/@title"))
+            .concat()
+            .lines()
+            .next()
+            .unwrap()
+            .to_owned();
         b.follow(&column);
         assert_jobs_ended(s, b, &period);
     }
@@ -66,7 +79,10 @@ fn down_the_hierarchy(b: &Browser) {
     b.wait_text("CPU-hours by user");
     b.choose("The jobs behind these figures");
     let accounts = b.texts("//tbody/tr/td[4]");
-    assert!(accounts[0].starts_with("chem") && accounts.iter().all(|each| *each == accounts[0]), "{accounts:?}");
+    assert!(
+        accounts[0].starts_with("chem") && accounts.iter().all(|each| *each == accounts[0]),
+        "{accounts:?}"
+    );
 }
 
 fn explore_and_download(s: &Sandbox, b: &Browser, month: &str) {
@@ -76,23 +92,37 @@ fn explore_and_download(s: &Sandbox, b: &Browser, month: &str) {
     b.click("//select[@name='split']/option[.='qos']");
     b.fill("//input[@name='from']", month);
     b.choose("Chart");
-    let shown: Vec<_> = b.texts("//tbody/tr/td").chunks(3).map(|row| row.join(",")).collect();
+    let shown: Vec<_> = b
+        .texts("//tbody/tr/td")
+        .chunks(3)
+        .map(|row| row.join(","))
+        .collect();
     b.click("//a[.='Download CSV']");
-    let file = wait_for("the download", || Some(s.read("downloads/spulse.csv")).filter(|text| !text.is_empty()));
+    let file = wait_for("the download", || {
+        Some(s.read("downloads/spulse.csv")).filter(|text| !text.is_empty())
+    });
     assert!(shown.len() > 6);
     assert_eq!(file.lines().skip(1).collect::<Vec<_>>(), shown);
-    let asked = s.run(&format!("spulse report --from {month} --by partition,qos --measure jobs_started --format csv"));
+    let asked = s.run(&format!(
+        "spulse report --from {month} --by partition,qos --measure jobs_started --format csv"
+    ));
     assert_eq!(file.trim_end(), asked);
 }
 
 fn read_the_report(s: &Sandbox, b: &Browser, month: &str) {
     b.open(&format!("/usage?from={month}"));
     let figures = b.texts("//dl[@class='tiles']//strong");
-    s.run(&format!("spulse report --from {month} --format html >../report.html"));
+    s.run(&format!(
+        "spulse report --from {month} --format html >../report.html"
+    ));
     s.stop("spulse");
     b.open(&format!("file://{}/report.html", s.dir()));
     assert_eq!(b.texts("//dl[@class='tiles']//strong"), figures);
     assert_eq!(figures.len(), 6);
     assert_eq!(b.texts("//script | //form | //*[@href or @src]"), [""; 0]);
-    assert!(b.eval("document.querySelector('figure .area').offsetHeight").as_u64() > Some(50));
+    assert!(
+        b.eval("document.querySelector('figure .area').offsetHeight")
+            .as_u64()
+            > Some(50)
+    );
 }

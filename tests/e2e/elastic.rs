@@ -41,7 +41,12 @@ fn cloud_nodes_boot_work_idle_and_fail() {
     c.wait_metric("slurm_nodes_max", &[("kind", "cloud")], 2.0);
     let off = c.metrics();
     assert_eq!(
-        ["slurm_nodes_alive", "slurm_cost_hourly", "slurm_cost_hourly_max"].map(|name| off.get(name, &[])),
+        [
+            "slurm_nodes_alive",
+            "slurm_cost_hourly",
+            "slurm_cost_hourly_max"
+        ]
+        .map(|name| off.get(name, &[])),
         [0.0, 0.0, 10_800.0].map(Some)
     );
 
@@ -58,21 +63,46 @@ fn cloud_nodes_boot_work_idle_and_fail() {
     c.wait_metric("slurm_cloud_errors_total", &[("operation", "create")], 1.0);
     c.wait_metric("slurm_cloud_quota_wait", &[], 1.0);
     c.wait_metric("slurm_nodes_quota", &[], 1.0);
-    assert_eq!(c.metrics().get("slurm_cost_hourly", &[]), Some(3600.0), "a node that was refused costs nothing");
+    assert_eq!(
+        c.metrics().get("slurm_cost_hourly", &[]),
+        Some(3600.0),
+        "a node that was refused costs nothing"
+    );
     c.run(&format!("scancel {job}"));
-    wait_until("c1 to idle", || c.metrics().get("slurm_node_idle_seconds", &[("node", "c1")]) >= Some(2.0));
+    wait_until("c1 to idle", || {
+        c.metrics()
+            .get("slurm_node_idle_seconds", &[("node", "c1")])
+            >= Some(2.0)
+    });
     c.wait_metric("slurm_node_boot_failures_total", &[], 1.0);
-    wait_until("idling to cost", || c.metrics().sum("slurm_cost_idle_total", &[]) > 0.0);
+    wait_until("idling to cost", || {
+        c.metrics().sum("slurm_cost_idle_total", &[]) > 0.0
+    });
     let (now, idle) = (cloud(), c.metrics());
     assert_eq!(
-        [&now["nodes"][0]["phase"], &now["nodes"][1]["phase"], &now["errors"][0]["message"]],
+        [
+            &now["nodes"][0]["phase"],
+            &now["nodes"][1]["phase"],
+            &now["errors"][0]["message"]
+        ],
         ["idle", "failed", "no room"]
     );
     assert!(now["nodes"][0]["uptime_seconds"].as_u64() >= now["nodes"][0]["idle_seconds"].as_u64());
     // c1 costs 1 a second.
-    assert!((idle.sum("slurm_cost_idle_total", &[]) - idle.sum("slurm_nodes_idle_seconds_total", &[])).abs() < 1e-6);
-    assert!(c.run("spulse cloud").contains("1 of 2 alive, 0 allocated, 0 booting"));
-    assert!(!c.user("alice").run("spulse cloud; spulse notify quota 9").contains("no room"));
+    assert!(
+        (idle.sum("slurm_cost_idle_total", &[]) - idle.sum("slurm_nodes_idle_seconds_total", &[]))
+            .abs()
+            < 1e-6
+    );
+    assert!(
+        c.run("spulse cloud")
+            .contains("1 of 2 alive, 0 allocated, 0 booting")
+    );
+    assert!(
+        !c.user("alice")
+            .run("spulse cloud; spulse notify quota 9")
+            .contains("no room")
+    );
 
     c.run("scontrol update NodeName=c1 State=POWER_DOWN");
     wait_until("the suspend script", || c.path("c1.off").exists());
@@ -80,13 +110,31 @@ fn cloud_nodes_boot_work_idle_and_fail() {
     c.wait_metric("slurm_nodes_alive", &[], 0.0);
     let before = cloud();
     c.kill("spulse");
-    c.write("spulse.toml", PRICES.replace("[cloud]", "[cloud]\nmax_hourly_cost = 50").replace("3600", "1"));
+    c.write(
+        "spulse.toml",
+        PRICES
+            .replace("[cloud]", "[cloud]\nmax_hourly_cost = 50")
+            .replace("3600", "1"),
+    );
     c.start("spulse");
     c.wait_metric("slurm_cost_hourly_max", &[], 50.0);
     let (after, last) = (cloud(), c.metrics());
-    assert_eq!([&after["cost"]["total"], &after["errors"]], [&before["cost"]["total"], &before["errors"]]);
-    assert_eq!([&after["quota"], &after["total_boot_failures"], &after["total_boots"]], [1, 1, 1]);
-    assert_eq!(["slurm_node_idle_seconds", "slurm_node_uptime_seconds"].map(|name| last.get(name, &[])), [None; 2]);
+    assert_eq!(
+        [&after["cost"]["total"], &after["errors"]],
+        [&before["cost"]["total"], &before["errors"]]
+    );
+    assert_eq!(
+        [
+            &after["quota"],
+            &after["total_boot_failures"],
+            &after["total_boots"]
+        ],
+        [1, 1, 1]
+    );
+    assert_eq!(
+        ["slurm_node_idle_seconds", "slurm_node_uptime_seconds"].map(|name| last.get(name, &[])),
+        [None; 2]
+    );
     last.assert_no_counter_fell_since(&idle);
 }
 

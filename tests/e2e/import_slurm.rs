@@ -11,7 +11,8 @@ use crate::import::{import, measure};
 /// slurmdbd hears of new attempts every few seconds, and keeps only a bare row of one that ends before that.
 fn wait_recorded(c: &Cluster, job: u32, text: &str) {
     wait_until(&format!("slurmdbd to show job {job} as {text}"), || {
-        c.run(&format!("sacct -X -n -P -j {job} -o JobID,State,JobName")).contains(text)
+        c.run(&format!("sacct -X -n -P -j {job} -o JobID,State,JobName"))
+            .contains(text)
     });
 }
 
@@ -48,25 +49,37 @@ fn run_workload(c: &Cluster) -> (u32, u32) {
         alice.sbatch("--wrap 'until test -e go; do sleep 0.2; done; test -n \"$SLURM_RESTART_COUNT\" || exit 42'");
 
     wait_recorded(c, tasks, "_[2-");
-    [requeued, dropped, resized, suspended, retried].into_iter().for_each(|job| wait_seconds_run(c, job, 2));
+    [requeued, dropped, resized, suspended, retried]
+        .into_iter()
+        .for_each(|job| wait_seconds_run(c, job, 2));
     c.write("work/go", "");
     c.run(&format!(
         "scancel {held} {tasks}_[3-4]; scontrol suspend {suspended}; scontrol update job {resized} NumNodes=1"
     ));
-    c.run(&format!("scontrol requeue {requeued}; scontrol requeuehold {dropped}"));
+    c.run(&format!(
+        "scontrol requeue {requeued}; scontrol requeuehold {dropped}"
+    ));
     wait_recorded(c, dropped, "PENDING|wrap");
     hurry(c, requeued);
     hurry(c, retried);
     wait_seconds_run(c, requeued, 1);
-    c.run(&format!("scontrol resume {suspended}; scontrol requeue {requeued}"));
+    c.run(&format!(
+        "scontrol resume {suspended}; scontrol requeue {requeued}"
+    ));
     hurry(c, requeued);
     wait_seconds_run(c, requeued, 1);
     c.wait_job(retried, "COMPLETED");
-    c.run(&format!("scancel -t pending {tasks}; scancel {tasks} {requeued} {dropped} {resized} {suspended}"));
+    c.run(&format!(
+        "scancel -t pending {tasks}; scancel {tasks} {requeued} {dropped} {resized} {suspended}"
+    ));
     c.wait_queue_empty();
     wait_eq(
         "slurmdbd to have every end",
-        || c.run(&format!("{SACCT_COMMAND} | cut -d'|' -f15 | grep -c Unknown || true")),
+        || {
+            c.run(&format!(
+                "{SACCT_COMMAND} | cut -d'|' -f15 | grep -c Unknown || true"
+            ))
+        },
         "0",
     );
     (resized, tasks)
@@ -110,8 +123,13 @@ fn attempts(sandbox: &Sandbox, options: &str) -> BTreeMap<String, Value> {
         if row["exit_code"] == 42 && row["followed"] == true && row["state"] == "FAILED" {
             row["state"] = "REQUEUED".into();
         }
-        let fields = ALWAYS.iter().chain(IF_STARTED.iter().filter(|_| row["start_time"] != 0));
-        (format!("{} at {}", row["id"], row["submit_time"]), fields.map(|&field| (field, row[field].clone())).collect())
+        let fields = ALWAYS
+            .iter()
+            .chain(IF_STARTED.iter().filter(|_| row["start_time"] != 0));
+        (
+            format!("{} at {}", row["id"], row["submit_time"]),
+            fields.map(|&field| (field, row[field].clone())).collect(),
+        )
     };
     rows.as_array().unwrap().iter().map(attempt).collect()
 }
@@ -122,15 +140,30 @@ fn jobs_imported_with_no_cluster_and_raw_ids_count_once_when_the_plugin_reports_
     c.wait_connected();
     c.kill("spulse");
     c.user("alice").sbatch("--array 1-2 --wrap 'sleep 600'");
-    wait_eq("both tasks to run", || c.run("squeue -h -t running | wc -l"), "2");
+    wait_eq(
+        "both tasks to run",
+        || c.run("squeue -h -t running | wc -l"),
+        "2",
+    );
     let rows = c.run("SLURM_TIME_FORMAT=%s squeue -h -o '%A|%u|%V|%S|Unknown|%T|%C'");
-    c.write("work/log", format!("JobIDRaw|User|Submit|Start|End|State|NCPUS\n{rows}\n"));
+    c.write(
+        "work/log",
+        format!("JobIDRaw|User|Submit|Start|End|State|NCPUS\n{rows}\n"),
+    );
     c.run("spulse import log --cluster slurm --data-dir ../data");
     c.start("spulse");
     let report = || c.json("report --by cluster --measure jobs_submitted,jobs_ended");
-    wait_eq("one cluster", report, json!([{"cluster": "test", "jobs_submitted": 2, "jobs_ended": 0}]));
+    wait_eq(
+        "one cluster",
+        report,
+        json!([{"cluster": "test", "jobs_submitted": 2, "jobs_ended": 0}]),
+    );
     c.run("scancel -u alice");
-    wait_eq("their ends", report, json!([{"cluster": "test", "jobs_submitted": 2, "jobs_ended": 2}]));
+    wait_eq(
+        "their ends",
+        report,
+        json!([{"cluster": "test", "jobs_submitted": 2, "jobs_ended": 2}]),
+    );
 }
 
 #[test]
@@ -144,11 +177,17 @@ fn the_plugin_sacct_and_sreport_agree() {
     let (resized, tasks) = run_workload(&c);
 
     c.run(&format!("{SACCT_COMMAND} >jobs"));
-    let [records, 0, 0, 0] = import(&c, "jobs --data-dir store") else { panic!("{}", c.read("work/jobs")) };
+    let [records, 0, 0, 0] = import(&c, "jobs --data-dir store") else {
+        panic!("{}", c.read("work/jobs"))
+    };
     // Whether slurmdbd keeps tasks that were cancelled apart from the rest of their array is a matter of timing.
     let certain = |options| {
         let mut attempts = attempts(&c, options);
-        attempts.retain(|key, _| ![3, 4].iter().any(|task| key.starts_with(&format!("\"{tasks}_{task}\""))));
+        attempts.retain(|key, _| {
+            ![3, 4]
+                .iter()
+                .any(|task| key.starts_with(&format!("\"{tasks}_{task}\"")))
+        });
         attempts
     };
     let recorded = certain("--data-dir store");
@@ -156,11 +195,23 @@ fn the_plugin_sacct_and_sreport_agree() {
     eventually("the plugin's history to equal slurmdbd's", || {
         let seen = certain("");
         let keys = BTreeSet::from_iter(seen.keys().chain(recorded.keys()));
-        let differ = keys.into_iter().filter(|key| seen.get(*key) != recorded.get(*key));
+        let differ = keys
+            .into_iter()
+            .filter(|key| seen.get(*key) != recorded.get(*key));
         let lines: Vec<_> = differ
-            .map(|key| format!("\n{key}\n  plugin {}\n  sacct  {}", json!(seen.get(key)), json!(recorded.get(key))))
+            .map(|key| {
+                format!(
+                    "\n{key}\n  plugin {}\n  sacct  {}",
+                    json!(seen.get(key)),
+                    json!(recorded.get(key))
+                )
+            })
             .collect();
-        if lines.is_empty() { Ok(()) } else { Err(lines.concat()) }
+        if lines.is_empty() {
+            Ok(())
+        } else {
+            Err(lines.concat())
+        }
     });
 
     let totals = "report --measure jobs_started,attempts,cpu_hours,gpu_hours,wait_mean";
@@ -169,7 +220,10 @@ fn the_plugin_sacct_and_sreport_agree() {
     for count in ["jobs_submitted", "jobs_ended"] {
         // Five of the records are later attempts of a job.
         assert_eq!(
-            [measure(&c, count, ""), measure(&c, count, "--data-dir store")],
+            [
+                measure(&c, count, ""),
+                measure(&c, count, "--data-dir store")
+            ],
             [22.0, records as f64 - 5.0],
             "{count}"
         );
@@ -182,8 +236,10 @@ fn the_plugin_sacct_and_sreport_agree() {
 
     // sreport knows only hours that are over, so the records move into the past.
     let earlier = |table: &str, columns: &[&str]| {
-        let changes: Vec<_> =
-            columns.iter().map(|at| format!("time_{at} = if(time_{at} > 0, time_{at} - 7200, 0)")).collect();
+        let changes: Vec<_> = columns
+            .iter()
+            .map(|at| format!("time_{at} = if(time_{at} > 0, time_{at} - 7200, 0)"))
+            .collect();
         c.run(&format!(
             "mariadb --no-defaults -S $SANDBOX/mariadb/socket slurm_acct_db -e 'update test_{table}_table set {}'",
             changes.join(", ")
@@ -200,17 +256,36 @@ fn the_plugin_sacct_and_sreport_agree() {
             "sreport -P -t seconds cluster AccountUtilizationByUser start={} end={} 2>&1",
             hours[0], hours[1]
         ));
-        let used = report.lines().find_map(|line| line.strip_prefix("test|root|||")?.split('|').next()?.parse().ok());
+        let used = report.lines().find_map(|line| {
+            line.strip_prefix("test|root|||")?
+                .split('|')
+                .next()?
+                .parse()
+                .ok()
+        });
         used.ok_or(report)
     });
     // slurmdbd starts the part after a resize at the job's first start, and so counts one CPU twice until the resize.
-    let last_part =
-        c.run(&format!("SLURM_TIME_FORMAT=%s sacct -X -n -P -j {resized} -o Submit,Start | sort | tail -1"));
-    let [submit, start] = [0, 1].map(|at| last_part.split('|').nth(at).unwrap().parse::<i64>().unwrap());
-    assert_eq!((measure(&c, "cpu_hours", "") * 3600.0).round() as i64, charged - (submit - start));
+    let last_part = c.run(&format!(
+        "SLURM_TIME_FORMAT=%s sacct -X -n -P -j {resized} -o Submit,Start | sort | tail -1"
+    ));
+    let [submit, start] = [0, 1].map(|at| {
+        last_part
+            .split('|')
+            .nth(at)
+            .unwrap()
+            .parse::<i64>()
+            .unwrap()
+    });
+    assert_eq!(
+        (measure(&c, "cpu_hours", "") * 3600.0).round() as i64,
+        charged - (submit - start)
+    );
 
     c.run("scontrol update node=n2 state=down reason='fan|psu'");
-    wait_until("slurmdbd to have the outage", || c.run(EVENTS_COMMAND).contains("|DOWN"));
+    wait_until("slurmdbd to have the outage", || {
+        c.run(EVENTS_COMMAND).contains("|DOWN")
+    });
     c.run(&format!("{EVENTS_COMMAND} >events"));
     assert_eq!(import(&c, "events --data-dir store"), [2, 0, 0, 0]);
     assert!(measure(&c, "utilization", "--data-dir store") > 0.0);

@@ -53,18 +53,30 @@ impl Peer {
         listener.set_nonblocking(true).unwrap();
         let heard = Arc::<Mutex<Heard>>::default();
         let service = Service(heard.clone(), manner);
-        let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
+        let runtime = tokio::runtime::Builder::new_multi_thread()
+            .worker_threads(1)
+            .enable_all()
+            .build()
+            .unwrap();
         runtime.spawn(async move {
-            let mut connections = UnixListenerStream::new(tokio::net::UnixListener::from_std(listener).unwrap());
+            let mut connections =
+                UnixListenerStream::new(tokio::net::UnixListener::from_std(listener).unwrap());
             while manner == Manner::Babbling
                 && let Some(Ok(mut connection)) = connections.next().await
             {
                 service.0.lock().unwrap().connections += 1;
-                let _ = connection.write_all(&b"\xff\0\x07 nonsense %n%s\n".repeat(1000)).await;
+                let _ = connection
+                    .write_all(&b"\xff\0\x07 nonsense %n%s\n".repeat(1000))
+                    .await;
             }
-            Server::builder().serve_with_incoming(IngestServer::new(service), connections).await
+            Server::builder()
+                .serve_with_incoming(IngestServer::new(service), connections)
+                .await
         });
-        Self { heard, _runtime: runtime }
+        Self {
+            heard,
+            _runtime: runtime,
+        }
     }
 
     pub fn connections(&self) -> usize {
@@ -84,7 +96,9 @@ impl Peer {
 
     #[track_caller]
     pub fn wait_health(&self, what: &str, wanted: impl Fn(&Health) -> bool) -> Health {
-        wait_for(what, || self.heard.lock().unwrap().health.clone().filter(&wanted))
+        wait_for(what, || {
+            self.heard.lock().unwrap().health.clone().filter(&wanted)
+        })
     }
 }
 
@@ -92,7 +106,10 @@ impl Peer {
 impl Ingest for Service {
     type SendStream = Pin<Box<dyn Stream<Item = Result<Ack, Status>> + Send>>;
 
-    async fn send(&self, request: Request<Streaming<Batch>>) -> Result<Response<Self::SendStream>, Status> {
+    async fn send(
+        &self,
+        request: Request<Streaming<Batch>>,
+    ) -> Result<Response<Self::SendStream>, Status> {
         let (heard, manner) = (self.0.clone(), self.1);
         heard.lock().unwrap().connections += 1;
         let pause = Duration::from_millis(if manner == Manner::Slow { 500 } else { 0 });
@@ -102,13 +119,26 @@ impl Ingest for Service {
             let last = heard.numbers.entry(sender_id).or_default();
             for (event, number) in batch.events.into_iter().zip(batch.first_number..) {
                 if number > *last {
-                    heard.events.push(<Event as prost::Message>::decode(event).unwrap().kind.unwrap());
+                    heard.events.push(
+                        <Event as prost::Message>::decode(event)
+                            .unwrap()
+                            .kind
+                            .unwrap(),
+                    );
                     *last = number;
                 }
             }
             heard.health = batch.health.or(heard.health.take());
-            let synced_number = if manner == Manner::Lying { u64::MAX } else { *last };
-            Ok(Ack { sender_id, synced_number, want_snapshot: false })
+            let synced_number = if manner == Manner::Lying {
+                u64::MAX
+            } else {
+                *last
+            };
+            Ok(Ack {
+                sender_id,
+                synced_number,
+                want_snapshot: false,
+            })
         });
         Ok(Response::new(Box::pin(acks)))
     }

@@ -11,12 +11,15 @@ use crate::{
 };
 
 fn misfit(name: &str) -> PathBuf {
-    PathBuf::from(env::var_os("SPULSE_MISFITS").expect("make sets SPULSE_MISFITS")).join(format!("{name}.so"))
+    PathBuf::from(env::var_os("SPULSE_MISFITS").expect("make sets SPULSE_MISFITS"))
+        .join(format!("{name}.so"))
 }
 
 /// The latest row of everything in the latest complete snapshot and after it, less what moves by itself.
 fn rows(peer: &Peer) -> BTreeMap<String, Kind> {
-    peer.wait("a snapshot", |event| matches!(event, Kind::SnapshotEnd(_)).then_some(()));
+    peer.wait("a snapshot", |event| {
+        matches!(event, Kind::SnapshotEnd(_)).then_some(())
+    });
     let mut rows = BTreeMap::new();
     for mut event in peer.events() {
         let key = match &mut event {
@@ -29,7 +32,12 @@ fn rows(peer: &Peer) -> BTreeMap<String, Kind> {
                 format!("job {}", job.job_id)
             }
             Kind::Node(node) => {
-                (node.cpu_load, node.free_memory_mib, node.boot_time, node.last_busy_time) = (None, None, 0, 0);
+                (
+                    node.cpu_load,
+                    node.free_memory_mib,
+                    node.boot_time,
+                    node.last_busy_time,
+                ) = (None, None, 0, 0);
                 format!("node {}", node.name)
             }
             Kind::Partition(partition) => format!("partition {}", partition.name),
@@ -50,8 +58,13 @@ fn records_of_another_size_give_the_same_rows_through_the_api() {
         .conf("Licenses=matlab:4")
         .stopped("spulse")
         .start();
-    c.running("alice", "-N2 --gpus-per-node=1 --licenses=matlab:3 --time=60 --comment=hello");
-    c.user("bob").sbatch(&format!("--hold --array=1-9:2%2 --constraint=fast --mem=1536 {SLEEP}"));
+    c.running(
+        "alice",
+        "-N2 --gpus-per-node=1 --licenses=matlab:3 --time=60 --comment=hello",
+    );
+    c.user("bob").sbatch(&format!(
+        "--hold --array=1-9:2%2 --constraint=fast --mem=1536 {SLEEP}"
+    ));
     c.run("scontrol create reservation ReservationName=r users=bob nodes=n2 start=now+2days duration=60 flags=maint");
     c.run("scontrol update nodename=n2 state=drain reason=fan");
     let snapshot = || {
@@ -64,14 +77,24 @@ fn records_of_another_size_give_the_same_rows_through_the_api() {
         peer
     };
     let peer = snapshot();
-    wait_until("the nodes", || format!("{:?}", rows(&peer)).matches(r#"state_word: "allocated""#).count() == 1);
+    wait_until("the nodes", || {
+        format!("{:?}", rows(&peer))
+            .matches(r#"state_word: "allocated""#)
+            .count()
+            == 1
+    });
     let from_memory = rows(&peer);
     assert_eq!(from_memory.len(), 7);
     drop(peer);
 
-    c.run(&format!("cp --remove-destination {} $SANDBOX/plugins/jobcomp_spulse.so", misfit("resized").display()));
+    c.run(&format!(
+        "cp --remove-destination {} $SANDBOX/plugins/jobcomp_spulse.so",
+        misfit("resized").display()
+    ));
     let peer = snapshot();
-    peer.wait_health("the fallback", |health| health.polling && !health.layout_ok && !health.blind);
+    peer.wait_health("the fallback", |health| {
+        health.polling && !health.layout_ok && !health.blind
+    });
     logged_once(&c, "make install-plugin SLURM_SOURCE=");
     spulse_tests::wait_eq("the same rows", || rows(&peer), from_memory);
 }
@@ -80,16 +103,32 @@ fn records_of_another_size_give_the_same_rows_through_the_api() {
 #[ignore = "make test-faults"]
 fn records_of_another_size_mark_the_period_as_possibly_incomplete() {
     let c = Cluster::builder().plugin_file(misfit("resized")).start();
-    let warns = |command: &str| c.run(&format!("spulse {command} 2>&1")).contains("possibly incomplete");
+    let warns = |command: &str| {
+        c.run(&format!("spulse {command} 2>&1"))
+            .contains("possibly incomplete")
+    };
     let now = || c.run("date +%s");
     schedules(&c);
     wait_ends(&c, 1, 0);
-    assert!(["status", "jobs", "report", "export", "export --where user=nobody"].into_iter().all(warns));
+    assert!(
+        [
+            "status",
+            "jobs",
+            "report",
+            "export",
+            "export --where user=nobody"
+        ]
+        .into_iter()
+        .all(warns)
+    );
     let during = now();
     wait_until("the next second", || now() != during);
 
     c.stop("slurmctld");
-    c.run(&format!("cp --remove-destination {} $SANDBOX/plugins/jobcomp_spulse.so", artifacts::plugin().display()));
+    c.run(&format!(
+        "cp --remove-destination {} $SANDBOX/plugins/jobcomp_spulse.so",
+        artifacts::plugin().display()
+    ));
     c.start("slurmctld");
     wait_until("the rebuilt plugin", || !warns("status"));
     let mended = now();
@@ -114,7 +153,9 @@ fn a_field_that_moved_within_the_same_size_is_caught() {
     let c = Cluster::builder().plugin_file(misfit("shuffled")).start();
     c.running("alice", "");
     c.wait_metric("slurm_queue_running", &[("user", "alice")], 1.0);
-    wait_until("the metric", || c.metrics().get("spulse_plugin_layout_ok", &[]) == Some(0.0));
+    wait_until("the metric", || {
+        c.metrics().get("spulse_plugin_layout_ok", &[]) == Some(0.0)
+    });
     logged_once(&c, "are not where they should be");
     carries_on(&c);
     wait_ends(&c, 1, 1);
@@ -128,7 +169,11 @@ fn another_major_release_is_left_alone() {
         .plugin_option("next=filetxt")
         .conf("JobCompLoc=$SANDBOX/jobs.txt")
         .start();
-    wait_until("the metric", || c.metrics().get("spulse_plugin_layout_ok", &[("cluster", "test")]) == Some(0.0));
+    wait_until("the metric", || {
+        c.metrics()
+            .get("spulse_plugin_layout_ok", &[("cluster", "test")])
+            == Some(0.0)
+    });
     logged_once(&c, "another major release");
     carries_on(&c);
     schedules(&c);

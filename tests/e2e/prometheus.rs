@@ -21,7 +21,10 @@ fn prometheus_answers_the_standard_queries_and_promtool_is_content() {
     c.run("scontrol create reservation Users=alice Nodes=n4 Start=now+1day Duration=60 Flags=IGNORE_JOBS");
 
     let ask = |query: &str| {
-        let output = c.try_run(&format!("promtool query instant -o json {url} {}", quote(query)));
+        let output = c.try_run(&format!(
+            "promtool query instant -o json {url} {}",
+            quote(query)
+        ));
         let answer: Value = serde_json::from_slice(&output.stdout).ok()?;
         answer[0]["value"][1].as_str()?.parse::<f64>().ok()
     };
@@ -34,18 +37,29 @@ fn prometheus_answers_the_standard_queries_and_promtool_is_content() {
         ("mixed|mixed#", 1.0),
     ] {
         let some = format!(r#"count({{"__name__"="slurm_node_status","status"=~"{pattern}"}})"#);
-        let query = format!(r#"(({some} or vector(0)) / count({{"__name__"="slurm_node_status"}})) * 100"#);
-        let query = if quoted_names_work(&c) { query } else { unquote_names(&query) };
+        let query =
+            format!(r#"(({some} or vector(0)) / count({{"__name__"="slurm_node_status"}})) * 100"#);
+        let query = if quoted_names_work(&c) {
+            query
+        } else {
+            unquote_names(&query)
+        };
         wait_eq(&query, || ask(&query), Some(nodes / 16.0 * 100.0));
     }
     for (query, value) in [
-        (r#"count(slurm_node_status{status=~"down|down\\*|down~"}) >= 10"#, 12.0),
+        (
+            r#"count(slurm_node_status{status=~"down|down\\*|down~"}) >= 10"#,
+            12.0,
+        ),
         ("sum(slurm_nodes_total)", 16.0),
         ("sum(slurm_cores_running)", 5.0),
         ("slurm_gpus_utilization", 0.25),
         ("sum(slurm_jobs_started_total)", 3.0),
         ("sum(slurm_job_wait_seconds_bucket{le='+Inf'})", 3.0),
-        ("count(slurm_scheduler_backfilled_jobs_since_start_total)", 1.0),
+        (
+            "count(slurm_scheduler_backfilled_jobs_since_start_total)",
+            1.0,
+        ),
         ("count(slurm_reservation_info)", 1.0),
         ("up", 1.0),
     ] {
@@ -60,7 +74,10 @@ fn prometheus_answers_the_standard_queries_and_promtool_is_content() {
     let is_standard = |line: &&str| standard.contains(line.split(' ').next().unwrap());
     let (excused, complaints): (Vec<_>, Vec<_>) = text.lines().partition(is_standard);
     assert_eq!(complaints, [""; 0]);
-    assert!(!excused.is_empty() && excused.iter().all(|line| line.contains("suffix")), "{text}");
+    assert!(
+        !excused.is_empty() && excused.iter().all(|line| line.contains("suffix")),
+        "{text}"
+    );
 }
 
 /// Prometheus 3 lets a query put label names in quotes. Debian 12 has Prometheus 2.
@@ -69,5 +86,7 @@ fn quoted_names_work(c: &Cluster) -> bool {
 }
 
 fn unquote_names(query: &str) -> String {
-    query.replace(r#""__name__""#, "__name__").replace(r#""status""#, "status")
+    query
+        .replace(r#""__name__""#, "__name__")
+        .replace(r#""status""#, "status")
 }

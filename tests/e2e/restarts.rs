@@ -18,7 +18,10 @@ fn the_aggregator_may_start_late_and_keeps_its_state_without_slurm() {
 
     // With slurmctld gone, only the store can bring anything back.
     c.stop("slurmctld");
-    let (before, jobs) = (c.metrics(), c.run("spulse jobs --format csv | cut -d, -f1-6"));
+    let (before, jobs) = (
+        c.metrics(),
+        c.run("spulse jobs --format csv | cut -d, -f1-6"),
+    );
     for gracefully in [false, true] {
         if gracefully {
             assert_eq!(c.stop("spulse"), 0);
@@ -28,7 +31,12 @@ fn the_aggregator_may_start_late_and_keeps_its_state_without_slurm() {
         c.start("spulse");
         let after = c.metrics();
         after.assert_no_counter_fell_since(&before);
-        for family in ["slurm_queue_pending", "slurm_cores_running", "slurm_node_cpu_alloc", "slurm_jobs_ended_total"] {
+        for family in [
+            "slurm_queue_pending",
+            "slurm_cores_running",
+            "slurm_node_cpu_alloc",
+            "slurm_jobs_ended_total",
+        ] {
             assert!(before.sum(family, &[]) > 0.0, "{family}");
             assert_eq!(after.select(family, &[]), before.select(family, &[]));
         }
@@ -38,7 +46,10 @@ fn the_aggregator_may_start_late_and_keeps_its_state_without_slurm() {
     c.start("slurmctld");
     c.run("srun true");
     c.wait_metric("slurm_jobs_ended_total", COMPLETED, 2.0);
-    assert_eq!(assert_state_agrees(&c).sum("slurm_jobs_submitted_total", &[]), 8.0);
+    assert_eq!(
+        assert_state_agrees(&c).sum("slurm_jobs_submitted_total", &[]),
+        8.0
+    );
 }
 
 #[test]
@@ -60,16 +71,24 @@ fn the_plugin_may_be_switched_on_in_a_busy_cluster() {
 #[test]
 fn no_counter_falls_when_slurm_zeroes_its_own() {
     let c = Cluster::builder().start();
-    let calls = |user| c.metrics().sum("slurm_user_rpc_calls_total", &[("user", user)]);
+    let calls = |user| {
+        c.metrics()
+            .sum("slurm_user_rpc_calls_total", &[("user", user)])
+    };
     c.user("ann.wu").run("scontrol ping; scontrol ping");
     c.wait_metric("slurm_user_rpc_stats", &[("user", "ann.wu")], 2.0);
 
     let mut pings = 0.0;
-    let resets: [&dyn Fn(); 4] =
-        [&|| drop(c.run("sdiag -r")), &|| drop(c.run("scontrol reconfigure")), &|| c.restart("slurmctld"), &|| {}];
+    let resets: [&dyn Fn(); 4] = [
+        &|| drop(c.run("sdiag -r")),
+        &|| drop(c.run("scontrol reconfigure")),
+        &|| c.restart("slurmctld"),
+        &|| {},
+    ];
     for reset in resets {
         c.run("srun true");
-        c.user("ann.lee").run("scontrol ping; scontrol ping; scontrol ping");
+        c.user("ann.lee")
+            .run("scontrol ping; scontrol ping; scontrol ping");
         pings += 3.0;
         wait_until("the pings to be counted", || calls("ann.lee") >= pings);
         assert_statistics_agree(&c);

@@ -57,7 +57,11 @@ const NODES: [(&str, &str); 4] = [
 fn a_shuffled_workload_agrees_with_slurm() {
     let seed = std::env::var("SPULSE_TEST_SEED").map_or(1, |text| text.parse().expect("a number"));
     let mut random = fastrand::Rng::with_seed(seed);
-    let builder = NODES.iter().fold(Cluster::builder(), |builder, (name, settings)| builder.node(name, settings));
+    let builder = NODES
+        .iter()
+        .fold(Cluster::builder(), |builder, (name, settings)| {
+            builder.node(name, settings)
+        });
     let c = builder
         .partition("main", "Nodes=ALL Default=YES")
         .partition("shared", "Nodes=small,threads OverSubscribe=FORCE:2")
@@ -68,15 +72,24 @@ fn a_shuffled_workload_agrees_with_slurm() {
     let mut earlier = c.metrics();
     for _ in 0..4 {
         for _ in 0..7 {
-            let (user, request) = (random.choice(USERS).unwrap(), random.choice(REQUESTS).unwrap());
+            let (user, request) = (
+                random.choice(USERS).unwrap(),
+                random.choice(REQUESTS).unwrap(),
+            );
             println!("{user}: sbatch {request}");
             c.user(user).try_run(&format!("sbatch {SLEEP} {request}"));
         }
         assert_state_agrees(&c);
         for _ in 0..6 {
-            let mut action = random.choice(ACTIONS).unwrap().replace("$NODE", random.choice(NODES).unwrap().0);
+            let mut action = random
+                .choice(ACTIONS)
+                .unwrap()
+                .replace("$NODE", random.choice(NODES).unwrap().0);
             for state in ["PENDING", "RUNNING"] {
-                let (jobs, pick) = (rows::<1>(&c, &format!("squeue -h -r -t {state} -o %i")), random.usize(..));
+                let (jobs, pick) = (
+                    rows::<1>(&c, &format!("squeue -h -r -t {state} -o %i")),
+                    random.usize(..),
+                );
                 let job = jobs.get(pick % jobs.len().max(1)).map_or("0", |[id]| id);
                 action = action.replace(&format!("${state}"), job);
             }

@@ -20,7 +20,11 @@ fn every_standard_family_agrees_with_slurm() {
 
     // Nobody has run sinfo yet, which would refresh the figures that slurmctld caches for nodes.
     c.wait_metric("slurm_node_cpu_alloc", &[("node", "b1")], 3.0);
-    c.wait_metric("slurm_node_mem_alloc", &[("node", "g1"), ("status", "mixed")], 700.0);
+    c.wait_metric(
+        "slurm_node_mem_alloc",
+        &[("node", "g1"), ("status", "mixed")],
+        700.0,
+    );
     c.wait_job(expired, "TIMEOUT");
     c.wait_node("planned1", "planned");
 
@@ -74,7 +78,10 @@ fn cluster() -> Cluster {
         .partition("wide", "Nodes=b1,planned1")
         .partition("low", "Nodes=p1 PriorityTier=1 PreemptMode=CANCEL")
         .partition("high", "Nodes=p1 PriorityTier=2")
-        .partition("secret", "Nodes=a2,f[1-2],d1,e1,r[1-3],off[1-2],future1 Hidden=YES")
+        .partition(
+            "secret",
+            "Nodes=a2,f[1-2],d1,e1,r[1-3],off[1-2],future1 Hidden=YES",
+        )
         .partition("cloud", "Nodes=cloud[1-2] SuspendTime=3000")
         .conf(
             "PreemptType=preempt/partition_prio
@@ -88,7 +95,10 @@ fn cluster() -> Cluster {
              Epilog=$SANDBOX/epilog",
         )
         .file("hold-epilog", "")
-        .script("epilog", "while [ $SLURMD_NODENAME = e1 -a -e $SANDBOX/hold-epilog ]; do sleep 1; done");
+        .script(
+            "epilog",
+            "while [ $SLURMD_NODENAME = e1 -a -e $SANDBOX/hold-epilog ]; do sleep 1; done",
+        );
     if artifacts::slurm_release() < (23, 2) {
         builder = builder.conf("PrivateData=cloud");
     }
@@ -110,19 +120,32 @@ fn cluster() -> Cluster {
 fn stage_jobs(c: &Cluster) {
     let [alice, bob, carol] = ["alice", "bob", "carol"].map(|user| c.user(user));
     alice.sbatch(&format!("-w a1 --array=1-7%2 -c2 {SLEEP}"));
-    bob.sbatch(&format!("{SLEEP} -p cpu -w a1 -n2 : -p gpu --gres=gpu:a100:1 -c1 --mem=200"));
+    bob.sbatch(&format!(
+        "{SLEEP} -p cpu -w a1 -n2 : -p gpu --gres=gpu:a100:1 -c1 --mem=200"
+    ));
     c.running("carol", "-p gpu -w g1 --gpus=2 --mem=500");
     let held = alice.sbatch(&format!("--hold -p gpu,cpu -n3 {SLEEP}"));
-    c.run(&format!("scontrol hold {}", carol.sbatch(&format!("--begin=now+1hour {SLEEP}"))));
+    c.run(&format!(
+        "scontrol hold {}",
+        carol.sbatch(&format!("--begin=now+1hour {SLEEP}"))
+    ));
     bob.sbatch(&format!("--dependency=afterok:{held} {SLEEP}"));
-    bob.sbatch(&format!("--begin=now+1hour -N2 --ntasks-per-node=3 {SLEEP}"));
+    bob.sbatch(&format!(
+        "--begin=now+1hour -N2 --ntasks-per-node=3 {SLEEP}"
+    ));
     carol.sbatch(&format!("-p cloud -w cloud1 {SLEEP}"));
     alice.sbatch("--wrap true");
     bob.sbatch("-n2 --wrap false");
     carol.sbatch("-p secret -w e1 --wrap true");
     c.run(&format!("scancel {}", c.running("alice", "-w a2")));
-    c.run(&format!("scontrol suspend {}", c.running("bob", "-w a2 -n2")));
-    c.run(&format!("scontrol requeuehold {}", c.running("carol", "-w a2")));
+    c.run(&format!(
+        "scontrol suspend {}",
+        c.running("bob", "-w a2 -n2")
+    ));
+    c.run(&format!(
+        "scontrol requeuehold {}",
+        c.running("carol", "-w a2")
+    ));
 }
 
 fn stage_scheduling(c: &Cluster) {
@@ -132,7 +155,8 @@ fn stage_scheduling(c: &Cluster) {
 
     // The wide job must wait an hour, so only backfill may start the short one behind it.
     c.running("bob", "-p wide -w b1 -n2 -t 60");
-    c.user("bob").sbatch(&format!("-p wide -N2 --exclusive -t 60 {SLEEP}"));
+    c.user("bob")
+        .sbatch(&format!("-p wide -N2 --exclusive -t 60 {SLEEP}"));
     c.running("bob", "-p wide -w b1 -t 20 --nice=100");
 }
 
@@ -159,12 +183,33 @@ fn assert_cli_agrees(c: &Cluster) {
             other => other.to_string(),
         };
         let list = c.json(arguments);
-        let rows = list.as_array().unwrap_or_else(|| panic!("not a list: {list}"));
-        rows.iter().map(|row| keys.iter().map(|key| cell(&row[key])).collect()).collect()
+        let rows = list
+            .as_array()
+            .unwrap_or_else(|| panic!("not a list: {list}"));
+        rows.iter()
+            .map(|row| keys.iter().map(|key| cell(&row[key])).collect())
+            .collect()
     };
-    for filter in ["", "-t all", "-u alice,bob", "-p gpu", "-t PD", "-t running -A physics"] {
+    for filter in [
+        "",
+        "-t all",
+        "-u alice,bob",
+        "-p gpu",
+        "-t PD",
+        "-t running -A physics",
+    ] {
         let squeue = format!("squeue -h -a {filter} -o '%i|%P|%u|%a|%T|%C|%D|%N|%j'");
-        let keys = ["id", "partition", "user", "account", "state", "cpus", "nodes", "node_list", "name"];
+        let keys = [
+            "id",
+            "partition",
+            "user",
+            "account",
+            "state",
+            "cpus",
+            "nodes",
+            "node_list",
+            "name",
+        ];
         let theirs: BTreeSet<_> = rows::<9>(c, &squeue)
             .into_iter()
             .map(|mut row| {
@@ -173,11 +218,22 @@ fn assert_cli_agrees(c: &Cluster) {
             })
             .collect();
         assert!(!theirs.is_empty(), "no job for `{filter}`");
-        wait_eq(&format!("spulse jobs {filter}"), || cells(&format!("jobs {filter}"), &keys), theirs);
+        wait_eq(
+            &format!("spulse jobs {filter}"),
+            || cells(&format!("jobs {filter}"), &keys),
+            theirs,
+        );
     }
     spulse_tests::eventually("spulse nodes", || {
         let ours = cells("nodes", &["name", "status"]);
-        let theirs = rows::<2>(c, "sinfo -h -a -N -o '%N|%T'").into_iter().map(Vec::from).collect();
-        if ours == theirs { Ok(()) } else { Err(format!("ours {ours:?}, sinfo's {theirs:?}")) }
+        let theirs = rows::<2>(c, "sinfo -h -a -N -o '%N|%T'")
+            .into_iter()
+            .map(Vec::from)
+            .collect();
+        if ours == theirs {
+            Ok(())
+        } else {
+            Err(format!("ours {ours:?}, sinfo's {theirs:?}"))
+        }
     });
 }

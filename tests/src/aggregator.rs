@@ -9,9 +9,15 @@ use crate::{Daemon, Labels, Metrics, Sandbox, artifacts, wait_eq};
 
 /// The status and body of a GET; an error if nothing answers.
 pub fn http_get(url: &str, headers: &[(&str, &str)]) -> Result<(u16, String), ureq::Error> {
-    let config = ureq::get(url).config().proxy(None).http_status_as_error(false);
+    let config = ureq::get(url)
+        .config()
+        .proxy(None)
+        .http_status_as_error(false);
     let request = config.timeout_global(Some(Duration::from_secs(60))).build();
-    let mut response = headers.iter().fold(request, |r, &(key, value)| r.header(key, value)).call()?;
+    let mut response = headers
+        .iter()
+        .fold(request, |r, &(key, value)| r.header(key, value))
+        .call()?;
     // The body's reader, unlike its own methods, has no limit on size.
     let body = std::io::read_to_string(response.body_mut().as_reader())?;
     Ok((response.status().as_u16(), body))
@@ -33,7 +39,10 @@ impl Sandbox {
             // A prebuilt RocksDB lies in a home folder, which the made-up users cannot enter.
             for library in artifacts::libraries(&program) {
                 if !library.starts_with("/lib") && !library.starts_with("/usr") {
-                    artifacts::stage(&library, &self.path("lib").join(library.file_name().unwrap()));
+                    artifacts::stage(
+                        &library,
+                        &self.path("lib").join(library.file_name().unwrap()),
+                    );
                 }
             }
         }
@@ -49,11 +58,20 @@ impl Sandbox {
 
     /// Starts a Prometheus that scrapes the aggregator every second, and returns its URL.
     pub fn start_prometheus(&self) -> String {
-        let job = format!("{{job_name: spulse, static_configs: [{{targets: ['127.0.0.1:{}']}}]}}", self.http_port());
-        self.write("prometheus.yml", format!("global: {{scrape_interval: 1s}}\nscrape_configs: [{job}]\n"));
+        let job = format!(
+            "{{job_name: spulse, static_configs: [{{targets: ['127.0.0.1:{}']}}]}}",
+            self.http_port()
+        );
+        self.write(
+            "prometheus.yml",
+            format!("global: {{scrape_interval: 1s}}\nscrape_configs: [{job}]\n"),
+        );
         let address = format!("127.0.0.1:{}", self.port());
         let files = "--config.file $SANDBOX/prometheus.yml --storage.tsdb.path $SANDBOX/prometheus";
-        self.spawn("prometheus", &format!("prometheus {files} --web.listen-address {address}"));
+        self.spawn(
+            "prometheus",
+            &format!("prometheus {files} --web.listen-address {address}"),
+        );
         format!("http://{address}")
     }
 
@@ -87,6 +105,10 @@ impl Sandbox {
     /// Waits until the series that have these labels add up to `expected`.
     #[track_caller]
     pub fn wait_metric(&self, name: &str, labels: Labels, expected: f64) {
-        wait_eq(&format!("{name} {labels:?}"), || self.metrics().sum(name, labels), expected);
+        wait_eq(
+            &format!("{name} {labels:?}"),
+            || self.metrics().sum(name, labels),
+            expected,
+        );
     }
 }

@@ -60,13 +60,21 @@ impl Builder {
 
     /// The nodes `PREFIX1` to `PREFIXcount`. A cluster given no node at all gets `n1`.
     pub fn nodes(self, prefix: &str, count: u32, settings: &str) -> Self {
-        (1..=count).fold(self, |builder, n| builder.node(&format!("{prefix}{n}"), settings))
+        (1..=count).fold(self, |builder, n| {
+            builder.node(&format!("{prefix}{n}"), settings)
+        })
     }
 
     /// Nodes with no slurmd, which cost nothing. They are down unless `settings` has a `State=`.
     pub fn phantom_nodes(self, prefix: &str, count: u32, settings: &str) -> Self {
-        let state = if settings.contains("State=") { "" } else { "State=DOWN" };
-        self.conf(&format!("SlurmdTimeout=0\nNodeName={prefix}[1-{count}] NodeAddr=127.0.0.1 {state} {settings}"))
+        let state = if settings.contains("State=") {
+            ""
+        } else {
+            "State=DOWN"
+        };
+        self.conf(&format!(
+            "SlurmdTimeout=0\nNodeName={prefix}[1-{count}] NodeAddr=127.0.0.1 {state} {settings}"
+        ))
     }
 
     /// A cluster given no partition gets `main`, the default, with every node.
@@ -94,17 +102,26 @@ impl Builder {
 
     /// Adds "slurmdbd" and "mariadb".
     pub fn accounting(self) -> Self {
-        Self { accounting: true, ..self }
+        Self {
+            accounting: true,
+            ..self
+        }
     }
 
     /// Adds a second controller, "backup".
     pub fn backup(self) -> Self {
-        Self { backup: true, ..self }
+        Self {
+            backup: true,
+            ..self
+        }
     }
 
     /// Leaves our plugin out of slurm.conf.
     pub fn no_jobcomp(self) -> Self {
-        Self { no_jobcomp: true, ..self }
+        Self {
+            no_jobcomp: true,
+            ..self
+        }
     }
 
     /// Slurm alone: no plugin of ours, and the aggregator is not started.
@@ -114,7 +131,10 @@ impl Builder {
 
     /// Puts our plugin in plugstack.conf, with its spool in `node-spool`.
     pub fn spank(self) -> Self {
-        Self { spank: true, ..self }
+        Self {
+            spank: true,
+            ..self
+        }
     }
 
     /// Adds a `key=value` to JobCompParams. The controller's spool is `spool` unless one names it.
@@ -125,12 +145,19 @@ impl Builder {
 
     /// Loads another build of the plugin.
     pub fn plugin_file(self, path: impl Into<PathBuf>) -> Self {
-        Self { plugin_file: Some(path.into()), ..self }
+        Self {
+            plugin_file: Some(path.into()),
+            ..self
+        }
     }
 
     /// Sends events elsewhere, and leaves this cluster's own aggregator stopped.
     pub fn server(self, address: &str) -> Self {
-        Self { server: Some(address.into()), ..self }.stopped("spulse")
+        Self {
+            server: Some(address.into()),
+            ..self
+        }
+        .stopped("spulse")
     }
 
     /// Runs a daemon under another program: `valgrind`, say, or `env KEY=value`.
@@ -172,7 +199,8 @@ impl Builder {
         conf += &self.install_plugin(&sandbox);
         conf += &self.define_nodes(&sandbox);
         conf += &self.files["slurm.conf"];
-        self.files.insert("slurm.conf".into(), without_replaced_lines(&conf));
+        self.files
+            .insert("slurm.conf".into(), without_replaced_lines(&conf));
         for (name, text) in &self.files {
             sandbox.write(name, text.replace("$SANDBOX", sandbox.dir()));
             if name == "slurmdbd.conf" {
@@ -186,11 +214,17 @@ impl Builder {
             sandbox.redefine(&name, |daemon| daemon.wrapper += &format!(" {wrapper}"));
         }
         let nodes = self.nodes.into_iter().map(|(name, _)| name).collect();
-        Cluster { sandbox, nodes, stopped: self.stopped }
+        Cluster {
+            sandbox,
+            nodes,
+            stopped: self.stopped,
+        }
     }
 
     fn has(&self, file: &str, start: &str) -> bool {
-        self.files.get(file).is_some_and(|text| text.lines().any(|line| line.starts_with(start)))
+        self.files
+            .get(file)
+            .is_some_and(|text| text.lines().any(|line| line.starts_with(start)))
     }
 
     fn append(&mut self, file: &str, line: &str) {
@@ -227,15 +261,25 @@ impl Builder {
         let storage = "--no-defaults --datadir=$SANDBOX/mariadb --tmpdir=$SANDBOX/work \
                        --innodb-log-file-size=8M --innodb-flush-method=nosync --debug-no-sync \
                        --innodb-file-per-table=0 --innodb-flush-log-at-trx-commit=0";
-        sandbox.run(&format!("mariadb-install-db {storage} --skip-test-db --skip-name-resolve --force"));
+        sandbox.run(&format!(
+            "mariadb-install-db {storage} --skip-test-db --skip-name-resolve --force"
+        ));
         // slurmdbd would make the database itself, but MariaDB 11.8's client breaks on the connection that it retries.
         std::fs::create_dir(sandbox.path("mariadb/slurm_acct_db")).unwrap();
         let mariadb = format!(
             "mariadbd {storage} --user=root --skip-grant-tables --socket=$SANDBOX/mariadb/socket \
              --bind-address=127.0.0.1 --port={database}"
         );
-        sandbox.define("mariadb", Daemon::new(mariadb).ready_after("test -S $SANDBOX/mariadb/socket"));
-        sandbox.define("slurmdbd", Daemon::new("slurmdbd").forking().ready_after("sacctmgr list cluster"));
+        sandbox.define(
+            "mariadb",
+            Daemon::new(mariadb).ready_after("test -S $SANDBOX/mariadb/socket"),
+        );
+        sandbox.define(
+            "slurmdbd",
+            Daemon::new("slurmdbd")
+                .forking()
+                .ready_after("sacctmgr list cluster"),
+        );
         let conf = format!(
             "DbdHost=localhost\nDbdAddr=127.0.0.1\nDbdPort={port}\nSlurmUser=root\nAuthInfo=socket=$SANDBOX/munge.sock\n\
              PidFile=$SANDBOX/slurmdbd.pid\nLogFile=$SANDBOX/slurmdbd.log\n\
@@ -260,13 +304,17 @@ impl Builder {
         let server = self.server.clone().unwrap_or_else(|| sandbox.server());
         if self.spank {
             let options = format!("server={server} spool=$SANDBOX/node-spool");
-            self.append("plugstack.conf", &format!("optional $SANDBOX/plugins/jobcomp_spulse.so {options}"));
+            self.append(
+                "plugstack.conf",
+                &format!("optional $SANDBOX/plugins/jobcomp_spulse.so {options}"),
+            );
         }
         if self.no_jobcomp {
             return String::new();
         }
         let defaults = [format!("server={server}"), "spool=$SANDBOX/spool".into()];
-        let options = without_replaced_lines(&[&defaults[..], &self.plugin_options].concat().join("\n"));
+        let options =
+            without_replaced_lines(&[&defaults[..], &self.plugin_options].concat().join("\n"));
         format!(
             "PluginDir=$SANDBOX/plugins:{}\nJobCompType=jobcomp/spulse\nJobCompParams={}\n",
             artifacts::slurm_plugin_dir().display(),
@@ -276,14 +324,21 @@ impl Builder {
 
     fn define_nodes(&mut self, sandbox: &Sandbox) -> String {
         // Nodes with no slurmd get a port too, so that nothing is sent to the machine's own slurmd.
-        let mut conf = format!("SlurmdPort={}\nNodeName=DEFAULT RealMemory=4000\n", sandbox.port());
+        let mut conf = format!(
+            "SlurmdPort={}\nNodeName=DEFAULT RealMemory=4000\n",
+            sandbox.port()
+        );
         for (name, settings) in self.nodes.clone() {
             let sized = settings.contains("CPUs=") || settings.contains("Sockets=");
             let cpus = if sized { "" } else { "CPUs=4" };
             let port = sandbox.port();
             conf += &format!("NodeName={name} NodeAddr=127.0.0.1 Port={port} {cpus} {settings}\n");
-            let gres = settings.split(' ').find_map(|setting| setting.strip_prefix("Gres="));
-            if let Some(gres) = gres.filter(|_| !self.has("gres.conf", &format!("NodeName={name} "))) {
+            let gres = settings
+                .split(' ')
+                .find_map(|setting| setting.strip_prefix("Gres="));
+            if let Some(gres) =
+                gres.filter(|_| !self.has("gres.conf", &format!("NodeName={name} ")))
+            {
                 self.describe_gres(&name, gres);
             }
             let mut daemon = Daemon::new(format!("slurmd -N {name}")).forking();
@@ -293,7 +348,9 @@ impl Builder {
         }
         if self.files.contains_key("gres.conf") {
             // Major number 240 is set aside for local use, so no driver stands behind these.
-            sandbox.run("mkdir ../dev; for n in $(seq 0 15); do mknod -m 0 ../dev/gpu$n c 240 $n; done");
+            sandbox.run(
+                "mkdir ../dev; for n in $(seq 0 15); do mknod -m 0 ../dev/gpu$n c 240 $n; done",
+            );
         }
         conf
     }
@@ -321,16 +378,30 @@ fn define_munge(sandbox: &Sandbox) {
     let line = "munged --foreground --force --socket $SANDBOX/munge.sock \
                 --key-file $SANDBOX/munge.key --pid-file $SANDBOX/munged.lock \
                 --seed-file $SANDBOX/munge.seed --group-update-time -1 --origin 127.0.0.1";
-    sandbox.define("munged", Daemon::new(line).ready_after("munge -n -S $SANDBOX/munge.sock"));
+    sandbox.define(
+        "munged",
+        Daemon::new(line).ready_after("munge -n -S $SANDBOX/munge.sock"),
+    );
 }
 
 /// Keeps only the last line for each key that may appear once.
 fn without_replaced_lines(conf: &str) -> String {
-    const REPEATED: [&str; 5] = ["NodeName", "PartitionName", "SlurmctldHost", "NodeSet", "DownNodes"];
+    const REPEATED: [&str; 5] = [
+        "NodeName",
+        "PartitionName",
+        "SlurmctldHost",
+        "NodeSet",
+        "DownNodes",
+    ];
     let mut seen = std::collections::HashSet::new();
     let stands = |line: &&str| {
-        line.split_once('=').is_none_or(|(key, _)| REPEATED.contains(&key) || seen.insert(key.to_owned()))
+        line.split_once('=')
+            .is_none_or(|(key, _)| REPEATED.contains(&key) || seen.insert(key.to_owned()))
     };
     let lines: Vec<_> = conf.lines().rev().filter(stands).collect();
-    lines.into_iter().rev().flat_map(|line| [line, "\n"]).collect()
+    lines
+        .into_iter()
+        .rev()
+        .flat_map(|line| [line, "\n"])
+        .collect()
 }

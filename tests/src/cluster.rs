@@ -37,9 +37,19 @@ impl Cluster {
                 && !self.stopped.iter().any(|stopped| stopped == name)
                 && !self.is_running(name)
         };
-        let nodes: Vec<_> = self.nodes.iter().map(String::as_str).filter(wanted).collect();
-        let stages: [&[&str]; 5] =
-            [&["munged", "mariadb", "spulse"], &["slurmdbd"], &["slurmctld"], &["backup"], &nodes];
+        let nodes: Vec<_> = self
+            .nodes
+            .iter()
+            .map(String::as_str)
+            .filter(wanted)
+            .collect();
+        let stages: [&[&str]; 5] = [
+            &["munged", "mariadb", "spulse"],
+            &["slurmdbd"],
+            &["slurmctld"],
+            &["backup"],
+            &nodes,
+        ];
         for stage in stages {
             let names: Vec<_> = stage.iter().copied().filter(wanted).collect();
             names.iter().for_each(|name| self.launch(name));
@@ -47,13 +57,17 @@ impl Cluster {
                 self.wait_ready(name);
                 if name == "slurmdbd" {
                     // A slurmctld that registers its own cluster misses the root association.
-                    self.run(r#"sacctmgr -i add cluster "$(sed -n s/^ClusterName=//p $SLURM_CONF)""#);
+                    self.run(
+                        r#"sacctmgr -i add cluster "$(sed -n s/^ClusterName=//p $SLURM_CONF)""#,
+                    );
                 }
             }
         }
         if self.is_running("slurmctld") && !nodes.is_empty() {
             let show = format!("scontrol show node {}", nodes.join(","));
-            wait_until("the nodes to register", || !self.run(&show).contains("SlurmdStartTime=None"));
+            wait_until("the nodes to register", || {
+                !self.run(&show).contains("SlurmdStartTime=None")
+            });
         }
     }
 
@@ -68,7 +82,9 @@ impl Cluster {
     /// Requeues a running job, and waits until it runs again. slurmd refuses a launch that comes in the same second
     /// as a requeue, on either side of it.
     pub fn requeue(&self, job: u32) {
-        wait_until("the job to be launched", || self.run(&format!("squeue -h -j {job} -o %M")).as_str() >= "0:02");
+        wait_until("the job to be launched", || {
+            self.run(&format!("squeue -h -j {job} -o %M")).as_str() >= "0:02"
+        });
         self.run(&format!("scontrol requeue {job}"));
         self.wait_job(job, "PENDING");
         self.run(&format!("scontrol update job {job} StartTime=now+2"));
@@ -78,7 +94,9 @@ impl Cluster {
     /// A job's state as squeue gives it, such as RUNNING; one line for each task of an array.
     pub fn job_state(&self, job: impl Display) -> String {
         let output = self.try_run(&format!("squeue -h -t all -j {job} -o %T"));
-        String::from_utf8_lossy(&output.stdout).trim_end().to_owned()
+        String::from_utf8_lossy(&output.stdout)
+            .trim_end()
+            .to_owned()
     }
 
     #[track_caller]
@@ -104,7 +122,8 @@ impl Cluster {
     pub fn wait_connected(&self) {
         wait_until("the first snapshot", || {
             let metrics = self.metrics();
-            metrics.sum("spulse_controller_up", &[]) > 0.0 && metrics.sum("slurm_nodes_total", &[]) > 0.0
+            metrics.sum("spulse_controller_up", &[]) > 0.0
+                && metrics.sum("slurm_nodes_total", &[]) > 0.0
         });
     }
 }

@@ -24,16 +24,27 @@ pub struct Daemon {
 impl Daemon {
     /// A program that stays in the foreground.
     pub fn new(line: impl Into<String>) -> Self {
-        Self { line: line.into(), wrapper: String::new(), forks: false, ready: Arc::new(|_| true) }
+        Self {
+            line: line.into(),
+            wrapper: String::new(),
+            forks: false,
+            ready: Arc::new(|_| true),
+        }
     }
 
     /// It goes into the background and writes its own pid file.
     pub fn forking(self) -> Self {
-        Self { forks: true, ..self }
+        Self {
+            forks: true,
+            ..self
+        }
     }
 
     pub fn ready_when(self, ready: impl Fn(&Sandbox) -> bool + Send + Sync + 'static) -> Self {
-        Self { ready: Arc::new(ready), ..self }
+        Self {
+            ready: Arc::new(ready),
+            ..self
+        }
     }
 
     /// It is ready once this shell line succeeds.
@@ -59,7 +70,9 @@ impl Sandbox {
     pub fn spawn(&self, name: &str, line: &str) {
         self.define(name, Daemon::new(line));
         self.launch(name);
-        wait_until(&format!("{name} to start"), || self.last_pid(name).is_some());
+        wait_until(&format!("{name} to start"), || {
+            self.last_pid(name).is_some()
+        });
     }
 
     /// Starts a daemon and waits until it is ready.
@@ -72,9 +85,18 @@ impl Sandbox {
     /// Starts a daemon without waiting.
     pub fn launch(&self, name: &str) {
         assert!(!self.is_running(name), "{name} is already running");
-        let Daemon { line, wrapper, forks, .. } = self.daemon(name);
+        let Daemon {
+            line,
+            wrapper,
+            forks,
+            ..
+        } = self.daemon(name);
         let _ = fs::remove_file(self.path(&format!("{name}.pid")));
-        let record = if forks { String::new() } else { format!("echo $$ >$SANDBOX/{name}.pid;") };
+        let record = if forks {
+            String::new()
+        } else {
+            format!("echo $$ >$SANDBOX/{name}.pid;")
+        };
         let log = self.path(&format!("{name}.log"));
         let log = File::options().create(true).append(true).open(log).unwrap();
         let warden = self
@@ -94,7 +116,9 @@ impl Sandbox {
     pub fn wait_ready(&self, name: &str) {
         let ready = self.daemon(name).ready;
         wait_until(&format!("{name} to be ready"), || {
-            let Some(pid) = self.last_pid(name) else { return false };
+            let Some(pid) = self.last_pid(name) else {
+                return false;
+            };
             assert_eq!(self.exit_status(pid), None, "{name} exited as it started");
             ready(self)
         });
@@ -135,7 +159,8 @@ impl Sandbox {
     /// The pid of a running daemon. From Slurm 23.11 on, a reconfiguration changes it.
     #[track_caller]
     pub fn pid(&self, name: &str) -> i32 {
-        self.running_pid(name).unwrap_or_else(|| panic!("{name} is not running"))
+        self.running_pid(name)
+            .unwrap_or_else(|| panic!("{name} is not running"))
     }
 
     pub fn is_running(&self, name: &str) -> bool {
@@ -149,7 +174,9 @@ impl Sandbox {
 
     #[track_caller]
     pub fn wait_log(&self, name: &str, text: &str) {
-        wait_until(&format!("{name} to log {text:?}"), || self.log(name).contains(text));
+        wait_until(&format!("{name} to log {text:?}"), || {
+            self.log(name).contains(text)
+        });
     }
 
     fn daemon(&self, name: &str) -> Daemon {
@@ -159,11 +186,16 @@ impl Sandbox {
 
     fn last_pid(&self, name: &str) -> Option<i32> {
         // A reconfigured Slurm daemon overwrites the file without truncating it, so a longer pid's end may follow.
-        self.read(&format!("{name}.pid")).split_once('\n')?.0.parse().ok()
+        self.read(&format!("{name}.pid"))
+            .split_once('\n')?
+            .0
+            .parse()
+            .ok()
     }
 
     fn running_pid(&self, name: &str) -> Option<i32> {
-        self.last_pid(name).filter(|&pid| self.exit_status(pid).is_none())
+        self.last_pid(name)
+            .filter(|&pid| self.exit_status(pid).is_none())
     }
 
     fn exit_status(&self, pid: i32) -> Option<i32> {
@@ -171,6 +203,9 @@ impl Sandbox {
             return None;
         }
         let prefix = format!("{pid} ");
-        self.read("exits").lines().rev().find_map(|line| line.strip_prefix(&prefix)?.parse().ok())
+        self.read("exits")
+            .lines()
+            .rev()
+            .find_map(|line| line.strip_prefix(&prefix)?.parse().ok())
     }
 }

@@ -19,7 +19,9 @@ pub fn seconds<T>(work: impl FnOnce() -> T) -> f64 {
 /// The median wall time of a command that must succeed. Its output is thrown away.
 pub fn command_seconds(command: &mut Command, runs: usize) -> f64 {
     command.stdout(Stdio::null());
-    median((0..runs).map(|_| seconds(|| assert!(command.status().unwrap().success(), "{command:?}"))))
+    median(
+        (0..runs).map(|_| seconds(|| assert!(command.status().unwrap().success(), "{command:?}"))),
+    )
 }
 
 pub fn median(values: impl IntoIterator<Item = f64>) -> f64 {
@@ -48,19 +50,30 @@ pub fn cpu_seconds(pid: i32) -> f64 {
 /// Seconds, to three figures in the unit that suits them.
 pub fn duration(seconds: f64) -> String {
     let units = [(1.0, "s"), (1e-3, "ms"), (1e-6, "µs")];
-    let (size, unit) = units.into_iter().find(|&(size, _)| seconds >= size).unwrap_or((1e-9, "ns"));
+    let (size, unit) = units
+        .into_iter()
+        .find(|&(size, _)| seconds >= size)
+        .unwrap_or((1e-9, "ns"));
     format!("{} {unit}", figure(seconds / size))
 }
 
 /// A number to three figures, or whole if it is larger.
 pub fn figure(value: f64) -> String {
-    let decimals = if value == 0.0 { 0.0 } else { (2.0 - value.abs().log10().floor()).max(0.0) };
+    let decimals = if value == 0.0 {
+        0.0
+    } else {
+        (2.0 - value.abs().log10().floor()).max(0.0)
+    };
     format!("{value:.*}", decimals as usize)
 }
 
 /// Prints a table's caption and heading. [`row`] prints each line as soon as it is measured.
 pub fn table(caption: &str, columns: &[&str]) {
-    println!("\n{caption}\n\n| {} |\n|{}", columns.join(" | "), "---|".repeat(columns.len()));
+    println!(
+        "\n{caption}\n\n| {} |\n|{}",
+        columns.join(" | "),
+        "---|".repeat(columns.len())
+    );
 }
 
 pub fn row(cells: &[&str]) {
@@ -85,5 +98,7 @@ fn kilobytes(file: &str, name: &str) -> f64 {
 fn field(file: &str, name: &str) -> Option<String> {
     let text = fs::read_to_string(file).ok()?;
     let mut fields = text.lines().filter_map(|line| line.split_once(':'));
-    fields.find(|(key, _)| key.trim() == name).map(|(_, value)| value.trim().into())
+    fields
+        .find(|(key, _)| key.trim() == name)
+        .map(|(_, value)| value.trim().into())
 }

@@ -21,24 +21,38 @@ pub struct Metrics {
 
 impl Metrics {
     pub fn parse(text: &str) -> Self {
-        let types = text.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split_once(' '));
-        let samples = text.lines().filter(|line| !line.is_empty() && !line.starts_with('#'));
+        let types = text
+            .lines()
+            .filter_map(|line| line.strip_prefix("# TYPE ")?.split_once(' '));
+        let samples = text
+            .lines()
+            .filter(|line| !line.is_empty() && !line.starts_with('#'));
         let parse = |line| sample(line).unwrap_or_else(|| panic!("not a sample: {line}"));
         Self {
-            types: types.map(|(name, kind)| (name.into(), kind.into())).collect(),
+            types: types
+                .map(|(name, kind)| (name.into(), kind.into()))
+                .collect(),
             samples: samples.map(parse).collect(),
         }
     }
 
     pub fn select(&self, name: &str, labels: Labels) -> Vec<&Sample> {
-        let has =
-            |sample: &Sample| labels.iter().all(|&(key, value)| sample.labels.get(key).is_some_and(|v| v == value));
-        self.samples.iter().filter(|sample| sample.name == name && has(sample)).collect()
+        let has = |sample: &Sample| {
+            labels
+                .iter()
+                .all(|&(key, value)| sample.labels.get(key).is_some_and(|v| v == value))
+        };
+        self.samples
+            .iter()
+            .filter(|sample| sample.name == name && has(sample))
+            .collect()
     }
 
     /// The sum of the matching series; 0 if there are none.
     pub fn sum(&self, name: &str, labels: Labels) -> f64 {
-        self.select(name, labels).iter().fold(0.0, |sum, sample| sum + sample.value)
+        self.select(name, labels)
+            .iter()
+            .fold(0.0, |sum, sample| sum + sample.value)
     }
 
     /// The value of the one matching series, if there is one.
@@ -52,9 +66,16 @@ impl Metrics {
     /// Panics if a counter or histogram is lower than in an earlier scrape, or has gone.
     #[track_caller]
     pub fn assert_no_counter_fell_since(&self, earlier: &Self) {
-        let now: BTreeMap<_, _> = self.samples.iter().map(|s| ((&s.name, &s.labels), s.value)).collect();
+        let now: BTreeMap<_, _> = self
+            .samples
+            .iter()
+            .map(|s| ((&s.name, &s.labels), s.value))
+            .collect();
         // The process's own counters rightly start again with it.
-        for before in earlier.counters().filter(|sample| !sample.name.starts_with("process_")) {
+        for before in earlier
+            .counters()
+            .filter(|sample| !sample.name.starts_with("process_"))
+        {
             let after = now.get(&(&before.name, &before.labels));
             assert!(after >= Some(&before.value), "{before:?} fell to {after:?}");
         }
@@ -80,12 +101,18 @@ fn sample(line: &str) -> Option<Sample> {
         loop {
             text.push(match chars.next()? {
                 '"' => break,
-                '\\' => chars.next().map(|escaped| if escaped == 'n' { '\n' } else { escaped })?,
+                '\\' => chars
+                    .next()
+                    .map(|escaped| if escaped == 'n' { '\n' } else { escaped })?,
                 plain => plain,
             });
         }
         labels.insert(key.to_owned(), text);
         rest = chars.as_str().trim_start_matches(',');
     }
-    Some(Sample { name: name.into(), labels, value: value.parse().ok()? })
+    Some(Sample {
+        name: name.into(),
+        labels,
+        value: value.parse().ok()?,
+    })
 }

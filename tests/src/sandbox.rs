@@ -45,7 +45,11 @@ impl Sandbox {
         );
         // The made-up users must be able to read what root writes here.
         nix::sys::stat::umask(nix::sys::stat::Mode::from_bits_truncate(0o022));
-        let dir = tempfile::Builder::new().prefix("spulse-").tempdir().unwrap().keep();
+        let dir = tempfile::Builder::new()
+            .prefix("spulse-")
+            .tempdir()
+            .unwrap()
+            .keep();
         let sandbox = Self {
             janitor: janitor(&dir),
             dir,
@@ -55,11 +59,19 @@ impl Sandbox {
             daemons: Mutex::default(),
             wardens: Mutex::default(),
         };
-        for (folder, mode) in [("", 0o755), ("bin", 0o755), ("lib", 0o755), ("work", 0o1777)] {
+        for (folder, mode) in [
+            ("", 0o755),
+            ("bin", 0o755),
+            ("lib", 0o755),
+            ("work", 0o1777),
+        ] {
             fs::create_dir_all(sandbox.path(folder)).unwrap();
             sandbox.chmod(folder, mode);
         }
-        sandbox.write("host.so", include_bytes!(concat!(env!("OUT_DIR"), "/host.so")));
+        sandbox.write(
+            "host.so",
+            include_bytes!(concat!(env!("OUT_DIR"), "/host.so")),
+        );
         sandbox.add_users(USERS.map(String::from));
         sandbox.define_aggregator();
         sandbox
@@ -67,7 +79,9 @@ impl Sandbox {
 
     /// The sandbox's folder, `$SANDBOX` in commands. They run in its subfolder `work`.
     pub fn dir(&self) -> &str {
-        self.dir.to_str().expect("the temporary folder's name is UTF-8")
+        self.dir
+            .to_str()
+            .expect("the temporary folder's name is UTF-8")
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -115,23 +129,42 @@ impl Sandbox {
         // preload/host.c expects lines of 256 bytes. The C library skips their leading blanks.
         let entry = |(uid, name)| format!("{name}:x:{uid}:{GID}::{}/work:/bin/sh\n", self.dir());
         let line = |user| format!("{:>256}", entry(user));
-        self.write("passwd", (FIRST_UID..).zip(users.iter()).map(line).collect::<String>());
+        self.write(
+            "passwd",
+            (FIRST_UID..)
+                .zip(users.iter())
+                .map(line)
+                .collect::<String>(),
+        );
     }
 
     /// The uid of one of the sandbox's users, or of the machine's.
     pub fn uid(&self, name: &str) -> u32 {
-        let index = self.users.lock().unwrap().iter().position(|user| user == name);
+        let index = self
+            .users
+            .lock()
+            .unwrap()
+            .iter()
+            .position(|user| user == name);
         let real = || Some(nix::unistd::User::from_name(name).ok()??.uid.as_raw());
         let uid = index.map(|index| (FIRST_UID + index) as u32).or_else(real);
         uid.unwrap_or_else(|| panic!("there is no user {name}"))
     }
 
     fn print_logs(&self) {
-        for name in self.daemons.lock().unwrap_or_else(|error| error.into_inner()).keys() {
+        for name in self
+            .daemons
+            .lock()
+            .unwrap_or_else(|error| error.into_inner())
+            .keys()
+        {
             let log = self.log(name);
             let lines: Vec<_> = log.lines().collect();
             if !lines.is_empty() {
-                eprintln!("--- {name}\n{}", lines[lines.len().saturating_sub(25)..].join("\n"));
+                eprintln!(
+                    "--- {name}\n{}",
+                    lines[lines.len().saturating_sub(25)..].join("\n")
+                );
             }
         }
         eprintln!("--- SPULSE_TEST_KEEP=1 keeps the whole of {}", self.dir());
@@ -143,8 +176,13 @@ impl Drop for Sandbox {
         if thread::panicking() {
             self.print_logs();
         }
-        let wardens = self.wardens.get_mut().unwrap_or_else(|error| error.into_inner());
-        wardens.iter_mut().for_each(|warden| drop(warden.stdin.take()));
+        let wardens = self
+            .wardens
+            .get_mut()
+            .unwrap_or_else(|error| error.into_inner());
+        wardens
+            .iter_mut()
+            .for_each(|warden| drop(warden.stdin.take()));
         for child in wardens.iter_mut().chain([&mut self.janitor]) {
             let _ = child.wait();
         }
@@ -154,9 +192,17 @@ impl Drop for Sandbox {
 /// A process that removes the folder once its standard input has closed and the wardens are done.
 fn janitor(dir: &Path) -> Child {
     let remove = r#"read -r _; exec flock "$0" rm -rf --one-file-system "$0""#;
-    let script = if env::var_os("SPULSE_TEST_KEEP").is_some() { ":" } else { remove };
+    let script = if env::var_os("SPULSE_TEST_KEEP").is_some() {
+        ":"
+    } else {
+        remove
+    };
     let mut command = Command::new("sh");
-    command.args(["-c", script]).arg(dir).stdin(Stdio::piped()).stdout(Stdio::null());
+    command
+        .args(["-c", script])
+        .arg(dir)
+        .stdin(Stdio::piped())
+        .stdout(Stdio::null());
     command.process_group(0).spawn().expect("sh runs")
 }
 
@@ -165,6 +211,10 @@ fn reserve_ports() -> TcpListener {
     let listen = |port| TcpListener::bind((Ipv4Addr::LOCALHOST, port));
     (21_000..32_000)
         .step_by(PORTS.into())
-        .find_map(|first| listen(first).ok().filter(|_| (first + 1..first + PORTS).all(|port| listen(port).is_ok())))
+        .find_map(|first| {
+            listen(first)
+                .ok()
+                .filter(|_| (first + 1..first + PORTS).all(|port| listen(port).is_ok()))
+        })
         .expect("a block of loopback ports is free")
 }

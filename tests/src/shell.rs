@@ -24,10 +24,16 @@ impl Shell<'_> {
     /// A program that sees this sandbox's Slurm and aggregator, and never the machine's.
     pub fn command(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
         let mut command = Command::new(program);
-        command.env_clear().envs(self.sandbox.environment()).stdin(Stdio::null());
+        command
+            .env_clear()
+            .envs(self.sandbox.environment())
+            .stdin(Stdio::null());
         command.current_dir(self.sandbox.path("work"));
         if self.uid != 0 {
-            command.uid(self.uid).gid(GID).env("LD_LIBRARY_PATH", self.sandbox.path("lib"));
+            command
+                .uid(self.uid)
+                .gid(GID)
+                .env("LD_LIBRARY_PATH", self.sandbox.path("lib"));
         }
         command
     }
@@ -35,7 +41,10 @@ impl Shell<'_> {
     /// Runs a shell line, which may fail.
     pub fn try_run(&self, line: &str) -> Output {
         // With a whole path the process is spawned, not forked, which a benchmark with a large heap would measure.
-        self.command("/bin/sh").args(["-c", line]).output().expect("sh runs")
+        self.command("/bin/sh")
+            .args(["-c", line])
+            .output()
+            .expect("sh runs")
     }
 
     /// Runs a shell line that must succeed, and returns its output without the final newline.
@@ -43,7 +52,11 @@ impl Shell<'_> {
     pub fn run(&self, line: &str) -> String {
         let output = self.try_run(&format!("set -e; {line}"));
         let [out, errors] = [&output.stdout, &output.stderr].map(|b| String::from_utf8_lossy(b));
-        assert!(output.status.success(), "`{line}` failed, {}:\n{out}{errors}", output.status);
+        assert!(
+            output.status.success(),
+            "`{line}` failed, {}:\n{out}{errors}",
+            output.status
+        );
         out.trim_end_matches('\n').to_owned()
     }
 
@@ -51,7 +64,10 @@ impl Shell<'_> {
     #[track_caller]
     pub fn fails(&self, line: &str) -> String {
         let output = self.try_run(line);
-        assert!(!output.status.success(), "`{line}` should have failed: {output:?}");
+        assert!(
+            !output.status.success(),
+            "`{line}` should have failed: {output:?}"
+        );
         String::from_utf8_lossy(&output.stderr).into_owned()
     }
 
@@ -59,7 +75,8 @@ impl Shell<'_> {
     #[track_caller]
     pub fn sbatch(&self, arguments: &str) -> u32 {
         let id = self.run(&format!("sbatch --parsable {arguments}"));
-        id.parse().unwrap_or_else(|_| panic!("sbatch printed {id:?}"))
+        id.parse()
+            .unwrap_or_else(|_| panic!("sbatch printed {id:?}"))
     }
 
     /// The output of `spulse ARGUMENTS --format json`.
@@ -73,11 +90,17 @@ impl Shell<'_> {
 /// Root's commands, which [`Shell`] describes.
 impl Sandbox {
     pub fn user(&self, name: &str) -> Shell<'_> {
-        Shell { sandbox: self, uid: self.uid(name) }
+        Shell {
+            sandbox: self,
+            uid: self.uid(name),
+        }
     }
 
     fn root(&self) -> Shell<'_> {
-        Shell { sandbox: self, uid: 0 }
+        Shell {
+            sandbox: self,
+            uid: 0,
+        }
     }
 
     pub fn command(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
@@ -110,7 +133,9 @@ impl Sandbox {
 
     /// The environment as lines for `sh`, since Slurm runs a site's scripts with none.
     pub fn exports(&self) -> String {
-        self.environment().map(|(key, value)| format!("export {key}={}\n", quote(&value))).concat()
+        self.environment()
+            .map(|(key, value)| format!("export {key}={}\n", quote(&value)))
+            .concat()
     }
 
     fn environment(&self) -> [(&'static str, String); 9] {

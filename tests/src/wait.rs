@@ -5,7 +5,8 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 fn timeout() -> Duration {
-    let seconds = std::env::var("SPULSE_TEST_TIMEOUT").map(|text| text.parse().expect("a number of seconds"));
+    let seconds =
+        std::env::var("SPULSE_TEST_TIMEOUT").map(|text| text.parse().expect("a number of seconds"));
     Duration::from_secs(seconds.unwrap_or(120))
 }
 
@@ -20,7 +21,9 @@ pub fn eventually<T, E: Display>(what: &str, mut attempt: impl FnMut() -> Result
                 panic!("timed out waiting for {what}: {error}")
             }
             // Quick at first, then sparing of the CPU that the daemons need.
-            Err(_) => sleep(Duration::from_millis(20) + (started.elapsed() / 5).min(Duration::from_millis(500))),
+            Err(_) => sleep(
+                Duration::from_millis(20) + (started.elapsed() / 5).min(Duration::from_millis(500)),
+            ),
         }
     }
 }
@@ -36,7 +39,11 @@ pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
 }
 
 #[track_caller]
-pub fn wait_eq<T: PartialEq<U> + Debug, U: Debug>(what: &str, mut read: impl FnMut() -> T, expected: U) {
+pub fn wait_eq<T: PartialEq<U> + Debug, U: Debug>(
+    what: &str,
+    mut read: impl FnMut() -> T,
+    expected: U,
+) {
     eventually(what, || match read() {
         actual if actual == expected => Ok(()),
         actual => Err(format!("expected {expected:?}, last saw {actual:?}")),

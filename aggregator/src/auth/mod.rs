@@ -45,7 +45,11 @@ pub struct Gate {
 
 impl Gate {
     pub fn new(config: &Config) -> Arc<Self> {
-        let slurm_user = config.slurm_user.parse().ok().or_else(|| uid_of(&config.slurm_user));
+        let slurm_user = config
+            .slurm_user
+            .parse()
+            .ok()
+            .or_else(|| uid_of(&config.slurm_user));
         Arc::new(Gate {
             tokens: Tokens::load(&config.data_dir),
             limits: Limits::new(&config.limits),
@@ -57,22 +61,34 @@ impl Gate {
 
     /// A caller on this machine.
     pub fn by_uid(&self, uid: u32) -> Caller {
-        if uid == geteuid().as_raw() { Caller::Admin } else { self.by_site_uid(uid) }
+        if uid == geteuid().as_raw() {
+            Caller::Admin
+        } else {
+            self.by_site_uid(uid)
+        }
     }
 
     fn by_site_uid(&self, uid: u32) -> Caller {
-        if uid == 0 || Some(uid) == self.slurm_user { Caller::Admin } else { Caller::User(uid) }
+        if uid == 0 || Some(uid) == self.slurm_user {
+            Caller::Admin
+        } else {
+            Caller::User(uid)
+        }
     }
 
     /// MUNGE accepts each credential once.
     pub async fn by_munge(&self, credential: &str) -> Result<Caller, Status> {
         let turn = self.munge_calls.clone().acquire_owned().await;
         let (socket, credential) = (self.munge_socket.clone(), credential.to_owned());
-        let decoded = tokio::task::spawn_blocking(move || (munge::decode(socket.as_deref(), &credential), turn).0);
+        let decoded = tokio::task::spawn_blocking(move || {
+            (munge::decode(socket.as_deref(), &credential), turn).0
+        });
         match decoded.await.unwrap_or_else(|error| Err(error.to_string())) {
             Ok(uid @ ..FIRST_SITE_UID) => Ok(self.by_site_uid(uid)),
             Ok(uid) => Ok(self.by_uid(uid)),
-            Err(cause) => Err(Status::unauthenticated(format!("the aggregator's MUNGE refuses the caller: {cause}"))),
+            Err(cause) => Err(Status::unauthenticated(format!(
+                "the aggregator's MUNGE refuses the caller: {cause}"
+            ))),
         }
     }
 
@@ -82,19 +98,28 @@ impl Gate {
             let text = String::from_utf8(BASE64_STANDARD.decode(encoded).ok()?).ok()?;
             Some(text.split_once(':')?.1.trim().to_owned())
         };
-        let secret = in_scheme("Bearer", header).map(str::to_owned).or_else(|| password(in_scheme("Basic", header)?));
+        let secret = in_scheme("Bearer", header)
+            .map(str::to_owned)
+            .or_else(|| password(in_scheme("Basic", header)?));
         let form = "send a token as `Authorization: Bearer TOKEN`, or as the password";
-        self.tokens.find(&secret.ok_or_else(|| Status::unauthenticated(form))?)
+        self.tokens
+            .find(&secret.ok_or_else(|| Status::unauthenticated(form))?)
     }
 
     /// Counts an export against the limits, which administrators are not held to.
     pub fn export(&self, caller: &Caller) -> Result<Option<Seat>, Status> {
-        (!caller.is_sender()).then(|| self.limits.export(&caller.to_string())).transpose()
+        (!caller.is_sender())
+            .then(|| self.limits.export(&caller.to_string()))
+            .transpose()
     }
 
     /// Counts a call against its caller's limit.
     pub fn call(&self, caller: &Caller) -> Result<Call, Status> {
-        let call = if caller.is_sender() { Call::default() } else { self.limits.call(&caller.to_string())? };
+        let call = if caller.is_sender() {
+            Call::default()
+        } else {
+            self.limits.call(&caller.to_string())?
+        };
         Ok(match caller {
             Caller::Token(token, _) => call.until(token.clone().revoked()),
             _ => call,
@@ -109,12 +134,17 @@ impl Caller {
             Caller::User(uid) => Ok(Viewer::User(*uid)),
             Caller::Anonymous => Ok(Viewer::Anonymous),
             Caller::Token(token, user) => match (token.allow, *user) {
-                (Allow::Send, _) => Err(Status::permission_denied(format!("{self} may only send events"))),
-                (Allow::Proxy, None) => {
-                    Err(Status::permission_denied(format!("{self} is a login proxy's, and the request names no user")))
-                }
+                (Allow::Send, _) => Err(Status::permission_denied(format!(
+                    "{self} may only send events"
+                ))),
+                (Allow::Proxy, None) => Err(Status::permission_denied(format!(
+                    "{self} is a login proxy's, and the request names no user"
+                ))),
                 _ if token.clusters.is_empty() => Ok(Viewer::Admin),
-                (_, user) => Ok(Viewer::Token { clusters: token.clusters.clone(), user }),
+                (_, user) => Ok(Viewer::Token {
+                    clusters: token.clusters.clone(),
+                    user,
+                }),
             },
         }
     }
@@ -130,7 +160,8 @@ impl Caller {
 
     /// Whether the caller may send events for any cluster at all.
     pub fn is_sender(&self) -> bool {
-        matches!(self, Caller::Admin) || matches!(self, Caller::Token(token, _) if token.allow == Allow::Send)
+        matches!(self, Caller::Admin)
+            || matches!(self, Caller::Token(token, _) if token.allow == Allow::Send)
     }
 
     /// `None` asks about any cluster at all.
@@ -139,8 +170,12 @@ impl Caller {
             (Caller::Token(..), _) if !self.is_sender() => {
                 Err(Status::permission_denied(format!("{self} may only read")))
             }
-            (Caller::Token(token, _), Some(cluster)) if !token.clusters.iter().any(|own| own == cluster) => {
-                Err(Status::permission_denied(format!("{self} does not hold for the cluster {cluster:?}")))
+            (Caller::Token(token, _), Some(cluster))
+                if !token.clusters.iter().any(|own| own == cluster) =>
+            {
+                Err(Status::permission_denied(format!(
+                    "{self} does not hold for the cluster {cluster:?}"
+                )))
             }
             (Caller::Token(..), _) => Ok(()),
             _ => self.require_admin(),
@@ -162,7 +197,10 @@ impl fmt::Display for Caller {
 
 /// What follows the scheme in an `authorization` header, if the scheme is this one.
 pub fn in_scheme<'a>(scheme: &str, header: &'a str) -> Option<&'a str> {
-    header.split_once(' ').filter(|(word, _)| word.eq_ignore_ascii_case(scheme)).map(|(_, rest)| rest.trim())
+    header
+        .split_once(' ')
+        .filter(|(word, _)| word.eq_ignore_ascii_case(scheme))
+        .map(|(_, rest)| rest.trim())
 }
 
 /// It may wait for a directory service.
@@ -172,8 +210,15 @@ pub fn uid_of(name: &str) -> Option<u32> {
 
 /// The names by which this machine calls itself.
 pub fn own_names() -> Vec<String> {
-    let host = gethostname().unwrap_or_default().to_string_lossy().into_owned();
-    let mut names = vec![host.clone(), host.split('.').next().unwrap_or_default().into(), "localhost".into()];
+    let host = gethostname()
+        .unwrap_or_default()
+        .to_string_lossy()
+        .into_owned();
+    let mut names = vec![
+        host.clone(),
+        host.split('.').next().unwrap_or_default().into(),
+        "localhost".into(),
+    ];
     names.retain(|name| !name.is_empty());
     names.dedup();
     names

@@ -22,19 +22,38 @@ pub struct Tls(TlsAcceptor);
 
 impl Tls {
     /// `protocol` is the one spoken inside, by its ALPN name.
-    pub fn load(TlsConfig { certificate, key, .. }: &TlsConfig, protocol: &str) -> Result<Self> {
-        let chain = CertificateDer::pem_file_iter(certificate).and_then(Iterator::collect).with_context(|| {
-            format!("cannot read the certificate {} (`spulse certificate` makes one)", certificate.display())
-        })?;
-        let secret =
-            PrivateKeyDer::from_pem_file(key).with_context(|| format!("cannot read the key {}", key.display()))?;
-        #[allow(deprecated, reason = "ring has no post-quantum key exchange, but it is what the clients use too")]
+    pub fn load(
+        TlsConfig {
+            certificate, key, ..
+        }: &TlsConfig,
+        protocol: &str,
+    ) -> Result<Self> {
+        let chain = CertificateDer::pem_file_iter(certificate)
+            .and_then(Iterator::collect)
+            .with_context(|| {
+                format!(
+                    "cannot read the certificate {} (`spulse certificate` makes one)",
+                    certificate.display()
+                )
+            })?;
+        let secret = PrivateKeyDer::from_pem_file(key)
+            .with_context(|| format!("cannot read the key {}", key.display()))?;
+        #[allow(
+            deprecated,
+            reason = "ring has no post-quantum key exchange, but it is what the clients use too"
+        )]
         let provider = Arc::new(crypto::ring::default_provider());
         let mut config = ServerConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()?
             .with_no_client_auth()
             .with_single_cert(chain, secret)
-            .with_context(|| format!("{} is no certificate for the key {}", certificate.display(), key.display()))?;
+            .with_context(|| {
+                format!(
+                    "{} is no certificate for the key {}",
+                    certificate.display(),
+                    key.display()
+                )
+            })?;
         config.alpn_protocols = vec![protocol.into()];
         Ok(Tls(Arc::new(config).into()))
     }

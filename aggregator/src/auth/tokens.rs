@@ -69,7 +69,17 @@ impl Token {
         let random = random.map_err(|_| anyhow!("the system gives no random numbers"))?;
         let secret = format!("spulse_{}", BASE64_URL_SAFE_NO_PAD.encode(random.expose()));
         let (create_time, sha256) = (now_ms() / 1000, hash(&secret));
-        Ok((Token { name, allow, clusters, create_time, sha256, revoked: watch::Sender::default() }, secret))
+        Ok((
+            Token {
+                name,
+                allow,
+                clusters,
+                create_time,
+                sha256,
+                revoked: watch::Sender::default(),
+            },
+            secret,
+        ))
     }
 
     /// Returns once the token is revoked.
@@ -86,18 +96,31 @@ impl Tokens {
         let mut by_hash = HashMap::new();
         let entries = fs::read_dir(&dir).inspect_err(|error| {
             if error.kind() != io::ErrorKind::NotFound {
-                tracing::warn!("no token is in force, since {} cannot be read: {error}", dir.display());
+                tracing::warn!(
+                    "no token is in force, since {} cannot be read: {error}",
+                    dir.display()
+                );
             }
         });
-        for file in entries.into_iter().flatten().flatten().map(|entry| entry.path()) {
+        for file in entries
+            .into_iter()
+            .flatten()
+            .flatten()
+            .map(|entry| entry.path())
+        {
             match fs::read(&file).and_then(|text| Ok(serde_json::from_slice::<Token>(&text)?)) {
                 // A copy under another name would outlive its token's revocation.
-                Ok(token) if file.ends_with(&token.name) => drop(by_hash.insert(token.sha256.clone(), Arc::new(token))),
+                Ok(token) if file.ends_with(&token.name) => {
+                    drop(by_hash.insert(token.sha256.clone(), Arc::new(token)))
+                }
                 Ok(_) => tracing::warn!("ignoring {}, which is a copy of a token", file.display()),
                 Err(error) => tracing::warn!("ignoring {}: {error}", file.display()),
             }
         }
-        Tokens { dir, by_hash: Mutex::new(by_hash) }
+        Tokens {
+            dir,
+            by_hash: Mutex::new(by_hash),
+        }
     }
 
     pub fn find(&self, secret: &str) -> Result<Arc<Token>, Status> {
@@ -118,8 +141,18 @@ impl Tokens {
     }
 
     /// Returns the secret.
-    pub fn create(&self, v1::Token { name, allow, clusters, .. }: v1::Token) -> Result<String, Status> {
-        let plain = name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
+    pub fn create(
+        &self,
+        v1::Token {
+            name,
+            allow,
+            clusters,
+            ..
+        }: v1::Token,
+    ) -> Result<String, Status> {
+        let plain = name
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
         if !plain || name.len() > MAX_NAME_BYTES || !name.starts_with(char::is_alphanumeric) {
             return Err(Status::invalid_argument(format!(
                 "a token's name is a letter or digit, then more of those or - _ . up to {MAX_NAME_BYTES} in all"
@@ -128,14 +161,21 @@ impl Tokens {
         let allow = clap::ValueEnum::from_str(&allow, false)
             .map_err(|_| Status::invalid_argument("a token allows one of read, send and proxy"))?;
         if clusters.is_empty() || clusters.iter().any(String::is_empty) {
-            return Err(Status::invalid_argument("a token must name the cluster that it holds for"));
+            return Err(Status::invalid_argument(
+                "a token must name the cluster that it holds for",
+            ));
         }
         let (token, secret) = Token::new(name, allow, clusters).map_err(internal)?;
         let mut by_hash = self.lock();
         if by_hash.values().any(|other| other.name == token.name) {
-            return Err(Status::already_exists(format!("there is a token named {} already", token.name)));
+            return Err(Status::already_exists(format!(
+                "there is a token named {} already",
+                token.name
+            )));
         }
-        self.write(&token).with_context(|| format!("cannot write to {}", self.dir.display())).map_err(internal)?;
+        self.write(&token)
+            .with_context(|| format!("cannot write to {}", self.dir.display()))
+            .map_err(internal)?;
         by_hash.insert(token.sha256.clone(), Arc::new(token));
         Ok(secret)
     }
@@ -150,7 +190,9 @@ impl Tokens {
     pub fn revoke(&self, name: &str) -> Result<(), Status> {
         let mut by_hash = self.lock();
         let Some((_, token)) = by_hash.extract_if(|_, token| token.name == name).next() else {
-            return Err(Status::not_found(format!("there is no token named {name:?}")));
+            return Err(Status::not_found(format!(
+                "there is no token named {name:?}"
+            )));
         };
         token.revoked.send_replace(true);
         if name == TERMINAL {
@@ -158,11 +200,16 @@ impl Tokens {
         }
         let file = self.dir.join(name);
         let removed = fs::remove_file(&file).and_then(|()| File::open(&self.dir)?.sync_all());
-        removed.with_context(|| format!("revoked only until a restart: remove {}", file.display())).map_err(internal)
+        removed
+            .with_context(|| format!("revoked only until a restart: remove {}", file.display()))
+            .map_err(internal)
     }
 
     fn write(&self, token: &Token) -> io::Result<()> {
-        DirBuilder::new().recursive(true).mode(0o700).create(&self.dir)?;
+        DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(&self.dir)?;
         let mut file = File::create(self.dir.join(&token.name))?;
         file.write_all(&serde_json::to_vec(token)?)?;
         file.sync_all()?;

@@ -24,9 +24,15 @@ pub struct Args {
 
 pub async fn run(Args { target, client }: Args) -> Result<()> {
     let (partial, store) = (target.join("partial"), target.join("store"));
-    ensure!(!store.exists(), "{} holds a store already; name a new folder", target.display());
-    let mut parts =
-        AdminClient::new(client.connect(Mode::Existing).await?).backup(BackupRequest {}).await?.into_inner();
+    ensure!(
+        !store.exists(),
+        "{} holds a store already; name a new folder",
+        target.display()
+    );
+    let mut parts = AdminClient::new(client.connect(Mode::Existing).await?)
+        .backup(BackupRequest {})
+        .await?
+        .into_inner();
     let _ = fs::remove_dir_all(&partial);
     fs::create_dir_all(&target)
         .and_then(|()| DirBuilder::new().mode(0o700).create(&partial))
@@ -34,8 +40,14 @@ pub async fn run(Args { target, client }: Args) -> Result<()> {
 
     let mut bytes = 0;
     while let Some(part) = parts.message().await? {
-        let name = Path::new(&part.file).file_name().context("the daemon sent a file with no name")?;
-        File::options().create(true).append(true).open(partial.join(name))?.write_all(&part.data)?;
+        let name = Path::new(&part.file)
+            .file_name()
+            .context("the daemon sent a file with no name")?;
+        File::options()
+            .create(true)
+            .append(true)
+            .open(partial.join(name))?
+            .write_all(&part.data)?;
         bytes += part.data.len() as u64;
     }
     for file in fs::read_dir(&partial)? {
@@ -45,6 +57,10 @@ pub async fn run(Args { target, client }: Args) -> Result<()> {
     File::open(&partial)?.sync_all()?;
     fs::rename(&partial, &store)?;
     File::open(&target)?.sync_all()?;
-    println!("Copied {} to {}.", words::memory(bytes.div_ceil(1 << 20)), target.display());
+    println!(
+        "Copied {} to {}.",
+        words::memory(bytes.div_ceil(1 << 20)),
+        target.display()
+    );
     Ok(())
 }

@@ -28,16 +28,33 @@ pub struct Args {
     force: bool,
 }
 
-pub fn run(Args { mut hosts, config, force }: Args) -> Result<()> {
+pub fn run(
+    Args {
+        mut hosts,
+        config,
+        force,
+    }: Args,
+) -> Result<()> {
     let Config { tls, data_dir, .. } = Config::load(config.as_deref())?;
     for host in &hosts {
         let valid = host.parse::<IpAddr>().is_ok() || DnsName::try_from(host.as_str()).is_ok();
-        ensure!(valid, "{host:?} is no host name or address; write it with no scheme or port");
+        ensure!(
+            valid,
+            "{host:?} is no host name or address; write it with no scheme or port"
+        );
     }
     for file in [&tls.certificate, &tls.key] {
-        ensure!(force || !file.exists(), "{} exists, and callers may trust it; --force replaces it", file.display());
+        ensure!(
+            force || !file.exists(),
+            "{} exists, and callers may trust it; --force replaces it",
+            file.display()
+        );
     }
-    hosts.extend(auth::own_names().into_iter().chain(["127.0.0.1".into(), "::1".into()]));
+    hosts.extend(
+        auth::own_names()
+            .into_iter()
+            .chain(["127.0.0.1".into(), "::1".into()]),
+    );
     hosts.sort();
     hosts.dedup();
 
@@ -49,12 +66,20 @@ pub fn run(Args { mut hosts, config, force }: Args) -> Result<()> {
     let certificate = params.self_signed(&key)?;
 
     // The daemon runs as whoever owns its data, and has to read the key.
-    let daemon = fs::metadata(data_dir).ok().map(|dir| dir.uid()).filter(|_| geteuid().is_root());
+    let daemon = fs::metadata(data_dir)
+        .ok()
+        .map(|dir| dir.uid())
+        .filter(|_| geteuid().is_root());
     write(&tls.key, &key.serialize_pem(), 0o600, daemon)?;
     write(&tls.certificate, &certificate.pem(), 0o644, None)?;
     let (certificate, key) = (tls.certificate.display(), tls.key.display());
-    println!("Made {certificate} for {}, and its key {key}.", hosts.join(", "));
-    println!("Copy the certificate, never the key, to each machine that calls this one. Then set `listen`.");
+    println!(
+        "Made {certificate} for {}, and its key {key}.",
+        hosts.join(", ")
+    );
+    println!(
+        "Copy the certificate, never the key, to each machine that calls this one. Then set `listen`."
+    );
     Ok(())
 }
 
@@ -63,7 +88,11 @@ fn write(path: &Path, text: &str, mode: u32, owner: Option<u32>) -> Result<()> {
         path.parent().map(fs::create_dir_all).transpose()?;
         // Whoever has the old file open must not get to read the new key.
         let _ = fs::remove_file(path);
-        let mut file = File::options().write(true).create_new(true).mode(mode).open(path)?;
+        let mut file = File::options()
+            .write(true)
+            .create_new(true)
+            .mode(mode)
+            .open(path)?;
         file.set_permissions(Permissions::from_mode(mode))?;
         fchown(&file, owner, None)?;
         file.write_all(text.as_bytes())?;

@@ -34,7 +34,11 @@ static OPENED: Mutex<Vec<Engine>> = Mutex::new(Vec::new());
 
 /// Closes the stores that `--data-dir` opened. RocksDB's threads crash a process that exits while one is open.
 pub fn close_stores() {
-    OPENED.lock().unwrap_or_else(PoisonError::into_inner).drain(..).for_each(Engine::close);
+    OPENED
+        .lock()
+        .unwrap_or_else(PoisonError::into_inner)
+        .drain(..)
+        .for_each(Engine::close);
 }
 
 /// The options of every client subcommand.
@@ -47,10 +51,20 @@ pub struct Client {
     #[arg(long, env = "SPULSE_CA", value_name = "FILE", hide_short_help = true)]
     pub ca: Option<PathBuf>,
     /// For https: a file with a token, in place of MUNGE
-    #[arg(long, env = "SPULSE_TOKEN_FILE", value_name = "FILE", hide_short_help = true)]
+    #[arg(
+        long,
+        env = "SPULSE_TOKEN_FILE",
+        value_name = "FILE",
+        hide_short_help = true
+    )]
     pub token_file: Option<PathBuf>,
     /// For https: munged's socket, if it is not in the usual place
-    #[arg(long, env = "SPULSE_MUNGE_SOCKET", value_name = "PATH", hide_short_help = true)]
+    #[arg(
+        long,
+        env = "SPULSE_MUNGE_SOCKET",
+        value_name = "PATH",
+        hide_short_help = true
+    )]
     pub munge_socket: Option<PathBuf>,
     /// Work on the store in this folder, with no daemon
     #[arg(long, value_name = "DIR")]
@@ -74,7 +88,12 @@ pub struct LiveArgs {
 #[derive(clap::Args)]
 pub struct CommonArgs {
     /// Only these clusters
-    #[arg(short = 'M', long = "cluster", value_name = "NAME", value_delimiter = ',')]
+    #[arg(
+        short = 'M',
+        long = "cluster",
+        value_name = "NAME",
+        value_delimiter = ','
+    )]
     pub clusters: Vec<String>,
     /// How to print the answer
     #[arg(long, value_enum, default_value_t)]
@@ -87,10 +106,21 @@ impl Client {
     /// `mode` says whether a store that is opened directly will be written to.
     pub async fn connect(&self, mode: Mode) -> Result<Channel> {
         if let Some(data_dir) = self.data_dir.clone() {
-            let engine = Engine::open(Config { data_dir, ..Config::load(self.config.as_deref())? }, mode)?;
+            let engine = Engine::open(
+                Config {
+                    data_dir,
+                    ..Config::load(self.config.as_deref())?
+                },
+                mode,
+            )?;
             let (ours, theirs) = UnixStream::pair()?;
-            tokio::spawn(grpc::Server::new(&engine, Gate::new(&engine.query.config))?.serve_local(theirs));
-            OPENED.lock().unwrap_or_else(PoisonError::into_inner).push(engine);
+            tokio::spawn(
+                grpc::Server::new(&engine, Gate::new(&engine.query.config))?.serve_local(theirs),
+            );
+            OPENED
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner)
+                .push(engine);
             return local(ours).await;
         }
         let path = match self.server.as_deref() {
@@ -105,26 +135,48 @@ impl Client {
     }
 
     async fn remote(&self, server: &str) -> Result<Channel> {
-        let address = https_address(server)
-            .with_context(|| format!("{server:?} is no server address; write unix:PATH or https://HOST:PORT"))?;
-        let (ca, token_file, munge_socket) = (self.ca.clone(), self.token_file.clone(), self.munge_socket.clone());
-        let credentials = Credentials { ca, token_file, munge_socket };
-        let endpoint = tuned(credentials.endpoint(&address).map_err(anyhow::Error::from_boxed)?);
+        let address = https_address(server).with_context(|| {
+            format!("{server:?} is no server address; write unix:PATH or https://HOST:PORT")
+        })?;
+        let (ca, token_file, munge_socket) = (
+            self.ca.clone(),
+            self.token_file.clone(),
+            self.munge_socket.clone(),
+        );
+        let credentials = Credentials {
+            ca,
+            token_file,
+            munge_socket,
+        };
+        let endpoint = tuned(
+            credentials
+                .endpoint(&address)
+                .map_err(anyhow::Error::from_boxed)?,
+        );
         let connected = timeout(PATIENCE, endpoint.connect()).await;
         let connected = connected.map_err(|_| anyhow!("the daemon at {server} does not answer"))?;
         let channel = connected.map_err(|error| {
             let cause = anyhow::Error::from(error).root_cause().to_string();
-            let remedy = if cause.contains("certificate") { "; --ca takes a copy of the daemon's" } else { "" };
+            let remedy = if cause.contains("certificate") {
+                "; --ca takes a copy of the daemon's"
+            } else {
+                ""
+            };
             anyhow!("cannot reach the daemon at {server}: {cause}{remedy}")
         })?;
-        Ok(InterceptedService::new(channel, Authorize(Some(credentials))))
+        Ok(InterceptedService::new(
+            channel,
+            Authorize(Some(credentials)),
+        ))
     }
 }
 
 impl Interceptor for Authorize {
     fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
         if let Some(credentials) = &self.0 {
-            let header = credentials.authorization().map_err(|error| Status::unauthenticated(error.to_string()))?;
+            let header = credentials
+                .authorization()
+                .map_err(|error| Status::unauthenticated(error.to_string()))?;
             request.metadata_mut().insert("authorization", header);
         }
         Ok(request)
@@ -133,8 +185,12 @@ impl Interceptor for Authorize {
 
 async fn local(stream: UnixStream) -> Result<Channel> {
     let mut stream = Some(TokioIo::new(stream));
-    let once = tower::service_fn(move |_| std::future::ready(stream.take().ok_or("the daemon closed the connection")));
-    let channel = tuned(Endpoint::from_static("http://localhost")).connect_with_connector(once).await?;
+    let once = tower::service_fn(move |_| {
+        std::future::ready(stream.take().ok_or("the daemon closed the connection"))
+    });
+    let channel = tuned(Endpoint::from_static("http://localhost"))
+        .connect_with_connector(once)
+        .await?;
     Ok(InterceptedService::new(channel, Authorize(None)))
 }
 
@@ -148,17 +204,22 @@ fn tuned(endpoint: Endpoint) -> Endpoint {
 
 impl CommonArgs {
     pub async fn connect(&self) -> Result<LiveClient<Channel>> {
-        Ok(LiveClient::new(self.client.connect(Mode::Read).await?).max_decoding_message_size(usize::MAX))
+        Ok(LiveClient::new(self.client.connect(Mode::Read).await?)
+            .max_decoding_message_size(usize::MAX))
     }
 
     pub async fn explainer(&self) -> Result<ExplainClient<Channel>> {
-        Ok(ExplainClient::new(self.client.connect(Mode::Read).await?).max_decoding_message_size(usize::MAX))
+        Ok(ExplainClient::new(self.client.connect(Mode::Read).await?)
+            .max_decoding_message_size(usize::MAX))
     }
 }
 
 impl LiveArgs {
     pub fn scope(&self) -> Option<Scope> {
-        Some(Scope { clusters: self.clusters.clone(), at_time: self.at.unwrap_or(0) })
+        Some(Scope {
+            clusters: self.clusters.clone(),
+            at_time: self.at.unwrap_or(0),
+        })
     }
 }
 

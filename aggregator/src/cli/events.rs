@@ -38,7 +38,16 @@ pub struct Args {
     live: CommonArgs,
 }
 
-pub async fn run(Args { follow, jobs, nodes, users, period, live }: Args) -> Result<()> {
+pub async fn run(
+    Args {
+        follow,
+        jobs,
+        nodes,
+        users,
+        period,
+        live,
+    }: Args,
+) -> Result<()> {
     let (from_time, to_time) = period.times()?;
     let from_time = match follow {
         _ if from_time + to_time > 0 || !jobs.is_empty() || !nodes.is_empty() => from_time,
@@ -46,14 +55,32 @@ pub async fn run(Args { follow, jobs, nodes, users, period, live }: Args) -> Res
         false => now_ms() / 1000 - RECENT_SECONDS,
     };
     let clusters = live.clusters.clone();
-    let request =
-        StreamEventsRequest { clusters, from_time, to_time, follow, job_ids: jobs, nodes, users, ..Default::default() };
-    let mut stream = live.connect().await?.stream_events(request).await?.into_inner();
+    let request = StreamEventsRequest {
+        clusters,
+        from_time,
+        to_time,
+        follow,
+        job_ids: jobs,
+        nodes,
+        users,
+        ..Default::default()
+    };
+    let mut stream = live
+        .connect()
+        .await?
+        .stream_events(request)
+        .await?
+        .into_inner();
 
     let mut out = output::stdout();
     let array = live.format == Format::Json && !follow;
     match live.format {
-        Format::Table => line(&mut out, ["TIME", "CLUSTER", "JOB/NODE", "EVENT", "STATE", "USER", "DETAIL"])?,
+        Format::Table => line(
+            &mut out,
+            [
+                "TIME", "CLUSTER", "JOB/NODE", "EVENT", "STATE", "USER", "DETAIL",
+            ],
+        )?,
         Format::Csv => output::csv_header(&mut out, &Event::default())?,
         Format::Json => write!(out, "{}", if array { "[" } else { "" })?,
     }
@@ -75,15 +102,35 @@ pub async fn run(Args { follow, jobs, nodes, users, period, live }: Args) -> Res
 }
 
 fn table_row(out: &mut impl Write, event: &Event) -> io::Result<()> {
-    let subject = if event.job.is_empty() { &event.node } else { &event.job };
-    let place = if event.node_list.is_empty() { String::new() } else { format!(" on {}", event.node_list) };
+    let subject = if event.job.is_empty() {
+        &event.node
+    } else {
+        &event.job
+    };
+    let place = if event.node_list.is_empty() {
+        String::new()
+    } else {
+        format!(" on {}", event.node_list)
+    };
     let (time, detail) = (words::time(event.time), event.detail.clone() + &place);
-    line(out, [&time, &event.cluster, subject, &event.kind, &event.state, &event.user, &detail])
+    line(
+        out,
+        [
+            &time,
+            &event.cluster,
+            subject,
+            &event.kind,
+            &event.state,
+            &event.user,
+            &detail,
+        ],
+    )
 }
 
 /// Fixed widths, since the rows to come are not known.
 fn line(out: &mut impl Write, cells: [&str; 7]) -> io::Result<()> {
     let [time, cluster, subject, kind, state, user, detail] = cells.map(printable);
-    let line = format!("{time:19}  {cluster:8}  {subject:12}  {kind:9}  {state:10}  {user:8}  {detail}");
+    let line =
+        format!("{time:19}  {cluster:8}  {subject:12}  {kind:9}  {state:10}  {user:8}  {detail}");
     writeln!(out, "{}", line.trim_end())
 }

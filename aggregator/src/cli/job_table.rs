@@ -11,8 +11,19 @@ use super::{output::Table, words::Clock};
 use crate::model::job_state;
 
 const NAME_WIDTH: usize = 24;
-const HEADINGS: [&str; 11] =
-    ["CLUSTER", ">JOBID", "PARTITION", "NAME", "USER", "ST", ">TIME", ">NODES", ">CPUS", ">GPUS", "NODELIST(REASON)"];
+const HEADINGS: [&str; 11] = [
+    "CLUSTER",
+    ">JOBID",
+    "PARTITION",
+    "NAME",
+    "USER",
+    "ST",
+    ">TIME",
+    ">NODES",
+    ">CPUS",
+    ">GPUS",
+    "NODELIST(REASON)",
+];
 
 pub struct Line<'a> {
     id: &'a str,
@@ -68,27 +79,46 @@ struct Group {
 
 impl Default for JobTable {
     fn default() -> Self {
-        JobTable { table: Table::new(&HEADINGS), groups: foldhash::HashMap::default(), key: String::new() }
+        JobTable {
+            table: Table::new(&HEADINGS),
+            groups: foldhash::HashMap::default(),
+            key: String::new(),
+        }
     }
 }
 
 impl JobTable {
     pub fn add(&mut self, line: Line) {
-        let Line { id, group: [cluster, partition, state], texts: [name, user, reason, node_list], .. } = line;
+        let Line {
+            id,
+            group: [cluster, partition, state],
+            texts: [name, user, reason, node_list],
+            ..
+        } = line;
         let JobTable { table, groups, key } = self;
         key.clear();
         key.extend([cluster, "\0", partition, "\0", state]);
         let group = match groups.get_mut(key) {
             Some(group) => group,
             None => {
-                let short = job_state::words().find(|(name, _)| *name == state).map_or(state, |(_, short)| short);
-                groups.entry(key.clone()).or_insert(Group { state: short.into(), lines: Vec::new() })
+                let short = job_state::words()
+                    .find(|(name, _)| *name == state)
+                    .map_or(state, |(_, short)| short);
+                groups.entry(key.clone()).or_insert(Group {
+                    state: short.into(),
+                    lines: Vec::new(),
+                })
             }
         };
-        group.lines.push((Reverse(line.priority), table.rows() as u32));
+        group
+            .lines
+            .push((Reverse(line.priority), table.rows() as u32));
 
         table.text(cluster).text(id).text(partition);
-        match Some(name).filter(|name| name.len() > NAME_WIDTH).and_then(|name| name.char_indices().nth(NAME_WIDTH)) {
+        match Some(name)
+            .filter(|name| name.len() > NAME_WIDTH)
+            .and_then(|name| name.char_indices().nth(NAME_WIDTH))
+        {
             Some((end, _)) => table.joined(&[&name[..end], "…"]),
             None => table.text(name),
         };
@@ -99,7 +129,9 @@ impl JobTable {
         } else {
             table.value(Clock(line.run_seconds))
         };
-        line.amounts.into_iter().for_each(|amount| _ = table.text(itoa::Buffer::new().format(amount)));
+        line.amounts
+            .into_iter()
+            .for_each(|amount| _ = table.text(itoa::Buffer::new().format(amount)));
         if node_list.is_empty() {
             table.joined(&["(", reason, ")"])
         } else {
@@ -111,9 +143,16 @@ impl JobTable {
     pub fn write(self, out: &mut impl Write) -> io::Result<()> {
         let mut groups = Vec::from_iter(self.groups);
         groups.sort_unstable_by(|a, b| a.0.cmp(&b.0));
-        groups.iter_mut().for_each(|(_, group)| group.lines.sort_unstable());
-        let [first, last] = [groups.first(), groups.last()].map(|group| group?.0.split('\0').next());
-        let rows = groups.iter().flat_map(|(_, group)| &group.lines).map(|(_, row)| *row as usize);
-        self.table.write_part(out, [0].into_iter().chain(rows), usize::from(first == last))
+        groups
+            .iter_mut()
+            .for_each(|(_, group)| group.lines.sort_unstable());
+        let [first, last] =
+            [groups.first(), groups.last()].map(|group| group?.0.split('\0').next());
+        let rows = groups
+            .iter()
+            .flat_map(|(_, group)| &group.lines)
+            .map(|(_, row)| *row as usize);
+        self.table
+            .write_part(out, [0].into_iter().chain(rows), usize::from(first == last))
     }
 }

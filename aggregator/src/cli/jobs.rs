@@ -29,10 +29,22 @@ pub struct ListArgs {
     #[arg(short, long = "partition", value_name = "NAME", value_delimiter = ',')]
     partitions: Vec<String>,
     /// Only jobs in these states, in full or abbreviated; `all` adds those that ended lately
-    #[arg(short = 't', long, alias = "state", value_name = "STATE", value_delimiter = ',', default_value = "active")]
+    #[arg(
+        short = 't',
+        long,
+        alias = "state",
+        value_name = "STATE",
+        value_delimiter = ',',
+        default_value = "active"
+    )]
     states: Vec<String>,
     /// Only jobs of these accounts
-    #[arg(short = 'A', long = "account", value_name = "NAME", value_delimiter = ',')]
+    #[arg(
+        short = 'A',
+        long = "account",
+        value_name = "NAME",
+        value_delimiter = ','
+    )]
     accounts: Vec<String>,
     /// Only jobs with these QOS
     #[arg(short, long, value_name = "NAME", value_delimiter = ',')]
@@ -56,20 +68,60 @@ pub struct ShowArgs {
 }
 
 pub async fn list(args: ListArgs) -> Result<()> {
-    let ListArgs { users, me, partitions, states, accounts, qos, nodes, ids, live } = args;
-    let users = if me { vec![nix::unistd::getuid().to_string()] } else { users };
-    let filter = Some(JobFilter { users, accounts, partitions, qos, states, reasons: Vec::new() });
-    let request = ListJobsRequest { filter, ids, nodes, ..ListJobsRequest::default() };
+    let ListArgs {
+        users,
+        me,
+        partitions,
+        states,
+        accounts,
+        qos,
+        nodes,
+        ids,
+        live,
+    } = args;
+    let users = if me {
+        vec![nix::unistd::getuid().to_string()]
+    } else {
+        users
+    };
+    let filter = Some(JobFilter {
+        users,
+        accounts,
+        partitions,
+        qos,
+        states,
+        reasons: Vec::new(),
+    });
+    let request = ListJobsRequest {
+        filter,
+        ids,
+        nodes,
+        ..ListJobsRequest::default()
+    };
     if live.format != Format::Table {
         let mut rows = output::Rows::<Job>::new(live.format);
-        fetch(&live, request, |jobs| jobs.iter().try_for_each(|job| rows.write(job))).await?;
+        fetch(&live, request, |jobs| {
+            jobs.iter().try_for_each(|job| rows.write(job))
+        })
+        .await?;
         return Ok(rows.finish()?);
     }
-    let request = ListJobsRequest { scope: live.scope(), page_size: LINES_PER_PAGE, ..request };
-    let mut pages = live.connect().await?.stream_job_lines(request).await?.into_inner();
+    let request = ListJobsRequest {
+        scope: live.scope(),
+        page_size: LINES_PER_PAGE,
+        ..request
+    };
+    let mut pages = live
+        .connect()
+        .await?
+        .stream_job_lines(request)
+        .await?
+        .into_inner();
     let (mut table, mut freshness) = (JobTable::default(), Vec::new());
     while let Some(page) = pages.message().await? {
-        page.lines.iter().for_each(|line| table.add(Line::packed(line, &page.texts)));
+        page.lines
+            .iter()
+            .for_each(|line| table.add(Line::packed(line, &page.texts)));
         freshness = page.freshness;
     }
     output::warn_if_stale(&freshness);
@@ -78,7 +130,13 @@ pub async fn list(args: ListArgs) -> Result<()> {
 }
 
 pub async fn show(ShowArgs { id, live }: ShowArgs) -> Result<()> {
-    let (request, mut jobs) = (ListJobsRequest { ids: vec![id.clone()], ..ListJobsRequest::default() }, Vec::new());
+    let (request, mut jobs) = (
+        ListJobsRequest {
+            ids: vec![id.clone()],
+            ..ListJobsRequest::default()
+        },
+        Vec::new(),
+    );
     let held = fetch(&live, request, |page| {
         jobs.extend(page);
         Ok(())
@@ -98,7 +156,9 @@ pub async fn show(ShowArgs { id, live }: ShowArgs) -> Result<()> {
         _ => {
             let mut table = JobTable::default();
             jobs.iter().for_each(|job| table.add(Line::of(job)));
-            table.write(out).and_then(|()| efficiency::overview(out, &stories))
+            table
+                .write(out)
+                .and_then(|()| efficiency::overview(out, &stories))
         }
     })
 }
@@ -126,7 +186,9 @@ async fn fetch(
 
 fn details(out: &mut impl Write, job: &Job) -> io::Result<()> {
     let id = format!("{} on {}", job.id, job.cluster);
-    let lines = [("Job", id), ("Name", job.name.clone())].into_iter().chain(words::job_facts(job, words::time));
+    let lines = [("Job", id), ("Name", job.name.clone())]
+        .into_iter()
+        .chain(words::job_facts(job, words::time));
     let mut table = Table::new(&["", ""]);
     lines.for_each(|(name, text)| _ = table.text(name).text(&text));
     table.write(out)

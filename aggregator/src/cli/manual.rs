@@ -35,17 +35,23 @@ pub fn completions(args: CompletionArgs) -> Result<()> {
 pub fn man_pages(args: ManArgs) -> Result<()> {
     let mut command = Cli::command().disable_help_subcommand(true);
     command.build();
-    write_pages(&command, &args.folder).with_context(|| format!("cannot write to {}", args.folder.display()))
+    write_pages(&command, &args.folder)
+        .with_context(|| format!("cannot write to {}", args.folder.display()))
 }
 
 fn write_pages(command: &Command, folder: &Path) -> Result<()> {
     // An option that `-h` leaves out would otherwise be listed with no description.
-    let complete = command.clone().mut_args(|option| option.hide_short_help(false));
+    let complete = command
+        .clone()
+        .mut_args(|option| option.hide_short_help(false));
     let page = Man::new(complete).source(concat!("Spulse ", env!("CARGO_PKG_VERSION")));
     let mut roff = Vec::new();
     page.render(&mut roff)?;
     // The text after the options has commands to copy, which must not be filled or hyphenated.
     let roff = String::from_utf8(roff)?.replace("\n.SH EXTRA\n", "\n.SH NOTES\n.nf\n");
     fs::write(folder.join(page.get_filename()), roff)?;
-    command.get_subcommands().filter(|inner| !inner.is_hide_set()).try_for_each(|inner| write_pages(inner, folder))
+    command
+        .get_subcommands()
+        .filter(|inner| !inner.is_hide_set())
+        .try_for_each(|inner| write_pages(inner, folder))
 }

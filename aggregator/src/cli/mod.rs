@@ -98,7 +98,11 @@ pub fn main() -> ExitCode {
     match run(command) {
         Ok(()) => ExitCode::SUCCESS,
         // As in `spulse jobs | head`.
-        Err(error) if error.downcast_ref::<io::Error>().is_some_and(|io| io.kind() == io::ErrorKind::BrokenPipe) => {
+        Err(error)
+            if error
+                .downcast_ref::<io::Error>()
+                .is_some_and(|io| io.kind() == io::ErrorKind::BrokenPipe) =>
+        {
             ExitCode::SUCCESS
         }
         Err(error) => {
@@ -106,7 +110,11 @@ pub fn main() -> ExitCode {
                 Some(status) => eprintln!("spulse: {}", output::printable(status.message())),
                 None => eprintln!("spulse: {error:#}"),
             }
-            if notify::is_running() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+            if notify::is_running() {
+                ExitCode::SUCCESS
+            } else {
+                ExitCode::FAILURE
+            }
         }
     }
 }
@@ -139,7 +147,10 @@ fn run(command: Command) -> Result<()> {
 /// One thread starts quickest, and a client needs no more.
 fn block_on(command: impl Future<Output = Result<()>>) -> Result<()> {
     // The runtime goes first, and with it the services that use the stores.
-    let result = tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(command);
+    let result = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?
+        .block_on(command);
     connect::close_stores();
     result
 }

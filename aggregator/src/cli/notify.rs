@@ -18,7 +18,12 @@ pub enum Command {
         #[arg(long, value_parser = OPERATIONS)]
         operation: String,
         /// The nodes concerned, as a host list
-        #[arg(long, value_name = "LIST", default_value = "", hide_default_value = true)]
+        #[arg(
+            long,
+            value_name = "LIST",
+            default_value = "",
+            hide_default_value = true
+        )]
         nodes: String,
         /// The cause was a quota
         #[arg(long)]
@@ -50,24 +55,51 @@ pub struct Target {
 
 /// Whether this process was run as `spulse notify`, whatever follows.
 pub fn is_running() -> bool {
-    std::env::args_os().nth(1).is_some_and(|word| word == "notify")
+    std::env::args_os()
+        .nth(1)
+        .is_some_and(|word| word == "notify")
 }
 
 pub async fn run(command: Command) -> Result<()> {
     // A thread, since a name look-up or MUNGE can block where no timer of the runtime's would fire.
     std::thread::spawn(|| {
         std::thread::sleep(PATIENCE);
-        let _ = writeln!(std::io::stderr(), "spulse: the daemon did not answer in time, so the report may be lost");
+        let _ = writeln!(
+            std::io::stderr(),
+            "spulse: the daemon did not answer in time, so the report may be lost"
+        );
         std::process::exit(0);
     });
     let (error, quota, target) = match command {
         Command::Quota { nodes, target } => (None, Some(nodes), target),
-        Command::CloudError { operation, nodes, quota, message, target } => {
+        Command::CloudError {
+            operation,
+            nodes,
+            quota,
+            message,
+            target,
+        } => {
             let message = message.unwrap_or_default().to_string_lossy().into();
-            (Some(CloudError { time: 0, operation, nodes, quota, message }), None, target)
+            (
+                Some(CloudError {
+                    time: 0,
+                    operation,
+                    nodes,
+                    quota,
+                    message,
+                }),
+                None,
+                target,
+            )
         }
     };
-    let request = NotifyRequest { cluster: target.cluster.unwrap_or_default(), error, quota };
-    ExplainClient::new(target.client.connect(Mode::Existing).await?).notify(request).await?;
+    let request = NotifyRequest {
+        cluster: target.cluster.unwrap_or_default(),
+        error,
+        quota,
+    };
+    ExplainClient::new(target.client.connect(Mode::Existing).await?)
+        .notify(request)
+        .await?;
     Ok(())
 }

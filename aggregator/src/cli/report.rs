@@ -6,8 +6,9 @@ use anyhow::Result;
 use serde_json::{Value, json};
 use spulse_history::Filter;
 use spulse_proto::v1::{
-    Attempt, CatalogRequest, Freshness, Job, ListAttemptsRequest, Period, ReportRequest, ReportResponse, Selection,
-    SummaryLine, SummaryRequest, SummaryResponse, history_client::HistoryClient,
+    Attempt, CatalogRequest, Freshness, Job, ListAttemptsRequest, Period, ReportRequest,
+    ReportResponse, Selection, SummaryLine, SummaryRequest, SummaryResponse,
+    history_client::HistoryClient,
 };
 
 use super::{
@@ -82,7 +83,11 @@ impl From<SelectionArgs> for Selection {
         Selection {
             from: args.from.unwrap_or_default(),
             to: args.to.unwrap_or_default(),
-            r#where: args.conditions.into_iter().chain(args.clusters.map(|names| format!("cluster={names}"))).collect(),
+            r#where: args
+                .conditions
+                .into_iter()
+                .chain(args.clusters.map(|names| format!("cluster={names}")))
+                .collect(),
             timezone: args.timezone.unwrap_or_default(),
         }
     }
@@ -92,8 +97,23 @@ pub async fn connect(client: &Client) -> Result<HistoryClient<super::connect::Ch
     Ok(HistoryClient::new(client.connect(Mode::Read).await?).max_decoding_message_size(usize::MAX))
 }
 
-pub async fn run(Args { by, measure, top, selection, jobs, list, format, client }: Args) -> Result<()> {
-    let (mut client, selection, top) = (connect(&client).await?, Some(selection.into()), top.unwrap_or(0));
+pub async fn run(
+    Args {
+        by,
+        measure,
+        top,
+        selection,
+        jobs,
+        list,
+        format,
+        client,
+    }: Args,
+) -> Result<()> {
+    let (mut client, selection, top) = (
+        connect(&client).await?,
+        Some(selection.into()),
+        top.unwrap_or(0),
+    );
     let format = match format {
         ReportFormat::Table => Format::Table,
         ReportFormat::Json => Format::Json,
@@ -111,13 +131,26 @@ pub async fn run(Args { by, measure, top, selection, jobs, list, format, client 
         let catalog = client.get_catalog(CatalogRequest {}).await?.into_inner();
         return output::print(format, &catalog.measures, |out| {
             let mut table = Table::new(&["MEASURE", "UNIT", "MEANING"]);
-            catalog.measures.iter().for_each(|m| _ = table.text(&m.name).text(&m.unit).text(&m.about));
+            catalog
+                .measures
+                .iter()
+                .for_each(|m| _ = table.text(&m.name).text(&m.unit).text(&m.about));
             table.write(out)?;
-            writeln!(out, "\nDimensions: {}", printable(&catalog.dimensions.join(", ")))
+            writeln!(
+                out,
+                "\nDimensions: {}",
+                printable(&catalog.dimensions.join(", "))
+            )
         });
     }
     if let Some(order) = jobs {
-        let request = ListAttemptsRequest { selection, measure, order, page_size: top, ..Default::default() };
+        let request = ListAttemptsRequest {
+            selection,
+            measure,
+            order,
+            page_size: top,
+            ..Default::default()
+        };
         let mut page = client.list_attempts(request).await?.into_inner();
         if page.total > page.attempts.len() as u64 {
             eprintln!(
@@ -128,23 +161,45 @@ pub async fn run(Args { by, measure, top, selection, jobs, list, format, client 
         }
         if format == Format::Csv {
             // Every row must have the same columns.
-            page.attempts.iter_mut().for_each(|attempt| attempt.waited_seconds.clear());
+            page.attempts
+                .iter_mut()
+                .for_each(|attempt| attempt.waited_seconds.clear());
         }
         return output::print(format, &page.attempts, |out| attempts(out, &page.attempts));
     }
     if by.is_empty() && measure.is_empty() {
-        let summary = client.get_summary(SummaryRequest { selection }).await?.into_inner();
+        let summary = client
+            .get_summary(SummaryRequest { selection })
+            .await?
+            .into_inner();
         warn(summary.has_data, "", &summary.period, &summary.freshness);
         let rows = summary.lines.iter().map(|line| {
-            let (name, number) = (line.measure.as_ref().map(|measure| &measure.name), |v: Option<f64>| v.map(number));
+            let (name, number) = (
+                line.measure.as_ref().map(|measure| &measure.name),
+                |v: Option<f64>| v.map(number),
+            );
             json!({"measure": name, "value": number(line.value), "previous": number(line.previous)})
         });
-        return output::print(format, &rows.collect::<Vec<Value>>(), |out| print_summary(out, &summary));
+        return output::print(format, &rows.collect::<Vec<Value>>(), |out| {
+            print_summary(out, &summary)
+        });
     }
 
-    let report = client.get_report(ReportRequest { selection, by, measure, top }).await?.into_inner();
+    let report = client
+        .get_report(ReportRequest {
+            selection,
+            by,
+            measure,
+            top,
+        })
+        .await?
+        .into_inner();
     // There may well be jobs, and none that records this.
-    let subject = if let [only] = &*report.measures { format!("{} ", only.name) } else { String::new() };
+    let subject = if let [only] = &*report.measures {
+        format!("{} ", only.name)
+    } else {
+        String::new()
+    };
     warn(report.has_data, &subject, &report.period, &report.freshness);
     let mut out = output::stdout();
     match format {
@@ -159,17 +214,39 @@ pub async fn run(Args { by, measure, top, selection, jobs, list, format, client 
     Ok(out.flush()?)
 }
 
-async fn html(mut client: HistoryClient<super::connect::Channel>, selection: Selection) -> Result<()> {
+async fn html(
+    mut client: HistoryClient<super::connect::Channel>,
+    selection: Selection,
+) -> Result<()> {
     let catalog = client.get_catalog(CatalogRequest {}).await?.into_inner();
-    let summary = client.get_summary(SummaryRequest { selection: Some(selection.clone()) }).await?.into_inner();
+    let summary = client
+        .get_summary(SummaryRequest {
+            selection: Some(selection.clone()),
+        })
+        .await?
+        .into_inner();
     warn(summary.has_data, "", &summary.period, &summary.freshness);
     let mut reports = Vec::new();
     for request in usage::requests(&selection, &summary, &catalog) {
-        reports.push(client.get_report(request).await.map(tonic::Response::into_inner));
+        reports.push(
+            client
+                .get_report(request)
+                .await
+                .map(tonic::Response::into_inner),
+        );
     }
-    let zone = pages::zone(summary.period.as_ref().map_or("", |period| &period.timezone));
+    let zone = pages::zone(
+        summary
+            .period
+            .as_ref()
+            .map_or("", |period| &period.timezone),
+    );
     let page = usage::Usage { summary, reports }.page(
-        &pages::Context { url: None, zone, time: 0 },
+        &pages::Context {
+            url: None,
+            zone,
+            time: 0,
+        },
         &catalog,
         &selection.r#where,
     );
@@ -178,12 +255,29 @@ async fn html(mut client: HistoryClient<super::connect::Channel>, selection: Sel
 
 /// The jobs with that id which Slurm may have forgotten, each as its last attempt left it.
 pub async fn forgotten_jobs(live: &LiveArgs, id: &str) -> Result<Vec<Job>> {
-    let clusters = (!live.clusters.is_empty()).then(|| Filter::of("cluster", &live.clusters).to_string());
-    let selection = Some(Selection { r#where: clusters.into_iter().collect(), ..Selection::default() });
-    let request = ListAttemptsRequest { selection, job: id.into(), page_size: u32::MAX, ..Default::default() };
+    let clusters =
+        (!live.clusters.is_empty()).then(|| Filter::of("cluster", &live.clusters).to_string());
+    let selection = Some(Selection {
+        r#where: clusters.into_iter().collect(),
+        ..Selection::default()
+    });
+    let request = ListAttemptsRequest {
+        selection,
+        job: id.into(),
+        page_size: u32::MAX,
+        ..Default::default()
+    };
     let mut jobs: Vec<Job> = Vec::new();
     let mut latest = foldhash::HashMap::<_, usize>::default();
-    for a in connect(&live.client).await?.list_attempts(request).await?.into_inner().attempts.into_iter().rev() {
+    for a in connect(&live.client)
+        .await?
+        .list_attempts(request)
+        .await?
+        .into_inner()
+        .attempts
+        .into_iter()
+        .rev()
+    {
         let (key, continues) = ((a.cluster.clone(), a.id.clone()), a.continues);
         let mut job = Job::from(a);
         match latest.get(&key).filter(|_| continues) {
@@ -202,7 +296,10 @@ pub async fn forgotten_jobs(live: &LiveArgs, id: &str) -> Result<Vec<Job>> {
 
 fn warn(has_data: bool, subject: &str, period: &Option<Period>, freshness: &[Freshness]) {
     if !has_data {
-        eprintln!("spulse: there is no {subject}data for {} that matches", label(period));
+        eprintln!(
+            "spulse: there is no {subject}data for {} that matches",
+            label(period)
+        );
     }
     output::warn_of_trouble(freshness);
 }
@@ -212,16 +309,34 @@ fn label(period: &Option<Period>) -> &str {
 }
 
 fn heading(period: &Option<Period>) -> String {
-    let zone = period.as_ref().map(|period| &*period.timezone).filter(|zone| !zone.is_empty());
-    format!("Period: {} ({})", label(period), zone.unwrap_or("local time"))
+    let zone = period
+        .as_ref()
+        .map(|period| &*period.timezone)
+        .filter(|zone| !zone.is_empty());
+    format!(
+        "Period: {} ({})",
+        label(period),
+        zone.unwrap_or("local time")
+    )
 }
 
 fn table(out: &mut impl Write, report: &ReportResponse) -> io::Result<()> {
-    let measures = report.measures.iter().map(|measure| format!(">{}", measure.name));
-    let headings: Vec<_> = report.by.iter().cloned().chain(measures).map(|name| name.to_uppercase()).collect();
+    let measures = report
+        .measures
+        .iter()
+        .map(|measure| format!(">{}", measure.name));
+    let headings: Vec<_> = report
+        .by
+        .iter()
+        .cloned()
+        .chain(measures)
+        .map(|name| name.to_uppercase())
+        .collect();
     let mut table = Table::new(&headings.iter().map(String::as_str).collect::<Vec<_>>());
     for row in &report.rows {
-        row.group.iter().for_each(|name| _ = table.text(if name.is_empty() { "(none)" } else { name }));
+        row.group
+            .iter()
+            .for_each(|name| _ = table.text(if name.is_empty() { "(none)" } else { name }));
         report
             .measures
             .iter()
@@ -235,16 +350,33 @@ fn print_summary(out: &mut impl Write, summary: &SummaryResponse) -> io::Result<
     if !summary.has_data {
         return Ok(());
     }
-    writeln!(out, "{}\nBefore: {}\n", heading(&summary.period), label(&summary.previous_period))?;
+    writeln!(
+        out,
+        "{}\nBefore: {}\n",
+        heading(&summary.period),
+        label(&summary.previous_period)
+    )?;
     let mut lines = Table::new(&["", ">PERIOD", ">BEFORE", ">CHANGE"]);
-    for line @ SummaryLine { measure, value, previous } in &summary.lines {
+    for line @ SummaryLine {
+        measure,
+        value,
+        previous,
+    } in &summary.lines
+    {
         let Some(measure) = measure else { continue };
-        let [value, previous] =
-            [value, previous].map(|value| words::measured(value.unwrap_or(f64::NAN), &measure.unit));
-        lines.text(&measure.about).text(&value).text(&previous).text(&words::change(line));
+        let [value, previous] = [value, previous]
+            .map(|value| words::measured(value.unwrap_or(f64::NAN), &measure.unit));
+        lines
+            .text(&measure.about)
+            .text(&value)
+            .text(&previous)
+            .text(&words::change(line));
     }
     lines.write(out)?;
-    summary.tables.iter().try_for_each(|report| writeln!(out).and_then(|()| table(out, report)))
+    summary
+        .tables
+        .iter()
+        .try_for_each(|report| writeln!(out).and_then(|()| table(out, report)))
 }
 
 fn attempts(out: &mut impl Write, attempts: &[Attempt]) -> io::Result<()> {
@@ -262,10 +394,24 @@ fn attempts(out: &mut impl Write, attempts: &[Attempt]) -> io::Result<()> {
         "NAME",
     ]);
     for a in attempts {
-        let wait =
-            if a.start_time > 0 && a.submit_time > 0 { words::span(a.start_time - a.submit_time) } else { "-".into() };
-        table.text(&a.cluster).text(&a.id).text(&a.user).text(&a.account).text(&a.partition).text(&a.state);
-        table.text(&words::time(a.start_time)).text(&wait).value(Clock(a.run_seconds)).value(a.cpus).text(&a.name);
+        let wait = if a.start_time > 0 && a.submit_time > 0 {
+            words::span(a.start_time - a.submit_time)
+        } else {
+            "-".into()
+        };
+        table
+            .text(&a.cluster)
+            .text(&a.id)
+            .text(&a.user)
+            .text(&a.account)
+            .text(&a.partition)
+            .text(&a.state);
+        table
+            .text(&words::time(a.start_time))
+            .text(&wait)
+            .value(Clock(a.run_seconds))
+            .value(a.cpus)
+            .text(&a.name);
     }
     table.write(out)
 }

@@ -45,50 +45,120 @@ struct Point<'a> {
 }
 
 fn seconds(text: &str) -> Result<u32> {
-    let span = text
-        .parse::<jiff::Span>()
-        .ok()
-        .and_then(|span| span.to_duration(jiff::SpanRelativeTo::days_are_24_hours()).ok());
-    span.and_then(|span| span.as_secs().try_into().ok()).context("write it like 5m, 2h or 1d")
+    let span = text.parse::<jiff::Span>().ok().and_then(|span| {
+        span.to_duration(jiff::SpanRelativeTo::days_are_24_hours())
+            .ok()
+    });
+    span.and_then(|span| span.as_secs().try_into().ok())
+        .context("write it like 5m, 2h or 1d")
 }
 
-pub async fn run(Args { names, period, step, partitions, top, common }: Args) -> Result<()> {
+pub async fn run(
+    Args {
+        names,
+        period,
+        step,
+        partitions,
+        top,
+        common,
+    }: Args,
+) -> Result<()> {
     let ((from_time, to_time), listing) = (period.times()?, names.is_empty());
     let (clusters, step_seconds) = (common.clusters.clone(), step.unwrap_or(0));
-    let request = SeriesRequest { clusters, names, from_time, to_time, step_seconds, partitions, top };
-    let series = common.explainer().await?.get_series(request).await?.into_inner().series;
+    let request = SeriesRequest {
+        clusters,
+        names,
+        from_time,
+        to_time,
+        step_seconds,
+        partitions,
+        top,
+    };
+    let series = common
+        .explainer()
+        .await?
+        .get_series(request)
+        .await?
+        .into_inner()
+        .series;
     if common.format == Format::Csv && !listing {
-        let points = series.iter().flat_map(|TimeSeries { cluster, name, label, unit, points, .. }| {
-            points.iter().map(move |point| Point { time: point.time, cluster, name, label, unit, value: point.value })
-        });
+        let points = series.iter().flat_map(
+            |TimeSeries {
+                 cluster,
+                 name,
+                 label,
+                 unit,
+                 points,
+                 ..
+             }| {
+                points.iter().map(move |point| Point {
+                    time: point.time,
+                    cluster,
+                    name,
+                    label,
+                    unit,
+                    value: point.value,
+                })
+            },
+        );
         return output::print(Format::Csv, &points.collect::<Vec<_>>(), |_| Ok(()));
     }
-    output::print(common.format, &series, |out| if listing { list(out, &series) } else { table(out, &series) })
+    output::print(common.format, &series, |out| {
+        if listing {
+            list(out, &series)
+        } else {
+            table(out, &series)
+        }
+    })
 }
 
 fn list(out: &mut impl Write, figures: &[TimeSeries]) -> io::Result<()> {
     let mut table = Table::new(&["FIGURE", "UNIT", "MEANING"]);
-    figures.iter().for_each(|figure| _ = table.text(&figure.name).text(&figure.unit).text(&figure.title));
+    figures.iter().for_each(|figure| {
+        _ = table
+            .text(&figure.name)
+            .text(&figure.unit)
+            .text(&figure.title)
+    });
     table.write(out)
 }
 
 /// A column for each line, from the first step that was watched.
 fn table(out: &mut impl Write, series: &[TimeSeries]) -> io::Result<()> {
-    let watched = series.iter().filter_map(|line| line.points.iter().position(|point| point.value.is_some()));
-    let Some(first) = watched.min() else { return writeln!(out, "Nothing was recorded in that period.") };
+    let watched = series
+        .iter()
+        .filter_map(|line| line.points.iter().position(|point| point.value.is_some()));
+    let Some(first) = watched.min() else {
+        return writeln!(out, "Nothing was recorded in that period.");
+    };
     let several = series.iter().any(|line| line.cluster != series[0].cluster);
     let headings = series.iter().map(|line| {
-        let parts = [if several { &line.cluster } else { "" }, &line.name, &line.label];
-        format!(">{}", parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(":"))
+        let parts = [
+            if several { &line.cluster } else { "" },
+            &line.name,
+            &line.label,
+        ];
+        format!(
+            ">{}",
+            parts
+                .into_iter()
+                .filter(|part| !part.is_empty())
+                .collect::<Vec<_>>()
+                .join(":")
+        )
     });
     let headings: Vec<_> = ["TIME".to_owned()].into_iter().chain(headings).collect();
     let mut table = Table::new(&headings.iter().map(String::as_str).collect::<Vec<_>>());
     let mut row = |label: &str, value: &dyn Fn(&TimeSeries) -> Option<f64>| {
         table.text(label);
-        series.iter().for_each(|line| _ = table.text(&value(line).map_or("-".into(), rounded)));
+        series
+            .iter()
+            .for_each(|line| _ = table.text(&value(line).map_or("-".into(), rounded)));
     };
     for (index, point) in series[0].points.iter().enumerate().skip(first) {
-        row(&words::time(point.time), &|line| line.points.get(index)?.value);
+        row(&words::time(point.time), &|line| {
+            line.points.get(index)?.value
+        });
     }
     row("mean", &|line| line.mean);
     if series.iter().any(|line| line.total.is_some()) {
@@ -99,6 +169,10 @@ fn table(out: &mut impl Write, series: &[TimeSeries]) -> io::Result<()> {
 
 /// Three significant digits, but all of the whole part.
 fn rounded(value: f64) -> String {
-    let decimals = if value.fract() == 0.0 { 0.0 } else { (2.0 - value.log10().floor()).clamp(0.0, 9.0) };
+    let decimals = if value.fract() == 0.0 {
+        0.0
+    } else {
+        (2.0 - value.log10().floor()).clamp(0.0, 9.0)
+    };
     format!("{value:.*}", decimals as usize)
 }

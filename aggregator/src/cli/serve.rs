@@ -50,7 +50,11 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    tracing_subscriber::fmt().with_writer(io::stderr).with_ansi(io::stderr().is_terminal()).with_target(false).init();
+    tracing_subscriber::fmt()
+        .with_writer(io::stderr)
+        .with_ansi(io::stderr().is_terminal())
+        .with_target(false)
+        .init();
     let mut config = Config::load(args.config.as_deref())?;
     config.data_dir = args.data_dir.unwrap_or(config.data_dir);
     config.socket = args.socket.unwrap_or(config.socket);
@@ -67,25 +71,46 @@ pub fn run(args: Args) -> Result<()> {
 
 async fn serve(engine: &Engine) -> Result<()> {
     let config = &engine.query.config;
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let (mut terminate, mut interrupt) = (
+        signal(SignalKind::terminate())?,
+        signal(SignalKind::interrupt())?,
+    );
     let gate = Gate::new(config);
-    let (grpc, web) = (grpc::Server::new(engine, gate.clone())?, web::Server::new(engine.query.clone(), gate.clone()));
-    let https = config.tls.http.then(|| Tls::load(&config.tls, "http/1.1")).transpose()?;
-    let remote = config.listen.map(|address| anyhow::Ok((Tls::load(&config.tls, "h2")?, bind_tcp(address)?)));
+    let (grpc, web) = (
+        grpc::Server::new(engine, gate.clone())?,
+        web::Server::new(engine.query.clone(), gate.clone()),
+    );
+    let https = config
+        .tls
+        .http
+        .then(|| Tls::load(&config.tls, "http/1.1"))
+        .transpose()?;
+    let remote = config
+        .listen
+        .map(|address| anyhow::Ok((Tls::load(&config.tls, "h2")?, bind_tcp(address)?)));
     let (remote, http) = (remote.transpose()?, bind_tcp(config.http)?);
     let (socket, path) = bind_socket(config)?;
 
-    let (scheme, address) = (if https.is_some() { "https" } else { "http" }, http.local_addr()?);
+    let (scheme, address) = (
+        if https.is_some() { "https" } else { "http" },
+        http.local_addr()?,
+    );
     tracing::info!("serving {scheme}://{address} and unix:{}", path.display());
     if https.is_none() && !config.http_is_local() {
-        tracing::warn!("HTTP is off loopback, and its tokens cross the network in the clear unless tls.http is set");
+        tracing::warn!(
+            "HTTP is off loopback, and its tokens cross the network in the clear unless tls.http is set"
+        );
     }
     if let Some((tls, listener)) = remote {
         tracing::info!("serving gRPC at https://{}", listener.local_addr()?);
         let grpc = grpc.clone();
-        tokio::spawn(accept_tcp(listener, move |stream, from| grpc.clone().serve_remote(tls.clone(), stream, from)));
+        tokio::spawn(accept_tcp(listener, move |stream, from| {
+            grpc.clone().serve_remote(tls.clone(), stream, from)
+        }));
     }
-    tokio::spawn(accept_tcp(http, move |stream, from| web.clone().serve(https.clone(), stream, from)));
+    tokio::spawn(accept_tcp(http, move |stream, from| {
+        web.clone().serve(https.clone(), stream, from)
+    }));
     tokio::spawn(async move {
         loop {
             let (stream, _) = accepted(|| socket.accept()).await;
@@ -100,7 +125,8 @@ async fn serve(engine: &Engine) -> Result<()> {
             "\nThis link shows everything, until this process ends:\n{scheme}://spulse:{secret}@{address}/login\n"
         );
     }
-    sd_notify::notify(&[sd_notify::NotifyState::Ready]).context("cannot tell systemd that the daemon is ready")?;
+    sd_notify::notify(&[sd_notify::NotifyState::Ready])
+        .context("cannot tell systemd that the daemon is ready")?;
 
     tokio::select! {
         () = engine.ingest.supervise() => bail!("the writer has failed"),
@@ -119,7 +145,8 @@ async fn accept_tcp<F: Future<Output = ()> + Send + 'static>(
         let (stream, from) = accepted(|| listener.accept()).await;
         let _ = stream.set_nodelay(true);
         // A cloud node vanishes without closing its connection.
-        let _ = SockRef::from(&stream).set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEP_ALIVE));
+        let _ =
+            SockRef::from(&stream).set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEP_ALIVE));
         tokio::spawn(serve(stream, from.ip()));
     }
 }
@@ -140,7 +167,11 @@ async fn accepted<T, F: Future<Output = io::Result<T>>>(accept: impl Fn() -> F) 
 
 fn bind_tcp(address: SocketAddr) -> Result<TcpListener> {
     let bind = || {
-        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        let socket = if address.is_ipv4() {
+            TcpSocket::new_v4()
+        } else {
+            TcpSocket::new_v6()
+        }?;
         socket.set_reuseaddr(true)?;
         socket.bind(address)?;
         socket.listen(BACKLOG)
@@ -156,11 +187,17 @@ fn bind_socket(config: &Config) -> Result<(UnixListener, PathBuf)> {
     };
     let default = Path::new(spulse_proto::DEFAULT_SOCKET);
     let folder = default.ancestors().skip(1).find(|folder| folder.exists());
-    if config.socket != default || folder.is_some_and(|folder| access(folder, AccessFlags::W_OK).is_ok()) {
+    if config.socket != default
+        || folder.is_some_and(|folder| access(folder, AccessFlags::W_OK).is_ok())
+    {
         return at(config.socket.clone());
     }
     let own = std::path::absolute(config.data_dir.join("spulse.sock"))?;
-    tracing::info!("this user cannot make {}, so clients need --server unix:{}", default.display(), own.display());
+    tracing::info!(
+        "this user cannot make {}, so clients need --server unix:{}",
+        default.display(),
+        own.display()
+    );
     at(own)
 }
 
@@ -168,7 +205,10 @@ fn bind_socket(config: &Config) -> Result<(UnixListener, PathBuf)> {
 fn bind(path: &Path) -> Result<UnixListener> {
     path.parent().map(fs::create_dir_all).transpose()?;
     if fs::symlink_metadata(path).is_ok_and(|file| file.file_type().is_socket()) {
-        ensure!(std::os::unix::net::UnixStream::connect(path).is_err(), "another daemon is listening there");
+        ensure!(
+            std::os::unix::net::UnixStream::connect(path).is_err(),
+            "another daemon is listening there"
+        );
         fs::remove_file(path)?;
     }
     let listener = UnixListener::bind(path)?;

@@ -45,7 +45,12 @@ pub struct Prospect<'a> {
 
 impl<'a> Inquiry<'a> {
     pub fn prospects(&self) -> Vec<Prospect<'a>> {
-        self.job.owner.partitions.iter().map(|partition| self.prospect(partition)).collect()
+        self.job
+            .owner
+            .partitions
+            .iter()
+            .map(|partition| self.prospect(partition))
+            .collect()
     }
 
     pub(super) fn need(&self) -> Need<'a> {
@@ -53,32 +58,58 @@ impl<'a> Inquiry<'a> {
     }
 
     pub(super) fn reservation(&self) -> Option<&'a ReservationRow> {
-        self.cluster.reservations.get(&*self.job.owner.reservation).map(|row| &**row)
+        self.cluster
+            .reservations
+            .get(&*self.job.owner.reservation)
+            .map(|row| &**row)
     }
 
     fn prospect(&self, partition: &String) -> Prospect<'a> {
         let (job, request) = (self.job, &self.job.request);
-        let members: Vec<_> =
-            self.cluster.nodes.iter().filter(|node| node.row.partitions.contains(partition)).collect();
+        let members: Vec<_> = self
+            .cluster
+            .nodes
+            .iter()
+            .filter(|node| node.row.partitions.contains(partition))
+            .collect();
         let excluded = HostList::lenient(&request.excluded_nodes);
-        let nodes: Vec<_> =
-            members.iter().filter(|node| !excluded.contains(&node.row.name)).map(|node| (*node, 1)).collect();
+        let nodes: Vec<_> = members
+            .iter()
+            .filter(|node| !excluded.contains(&node.row.name))
+            .map(|node| (*node, 1))
+            .collect();
 
         let required = HostList::lenient(&request.required_nodes);
         // Nodes that it names are all that it gets, if they are as many as it needs.
-        let only_those =
-            members.iter().filter(|node| required.contains(&node.row.name)).count() >= request.nodes.max(1) as usize;
-        let reserved = self.reservation().map(|row| HostList::lenient(&row.node_list)).unwrap_or_default();
+        let only_those = members
+            .iter()
+            .filter(|node| required.contains(&node.row.name))
+            .count()
+            >= request.nodes.max(1) as usize;
+        let reserved = self
+            .reservation()
+            .map(|row| HostList::lenient(&row.node_list))
+            .unwrap_or_default();
         let open = nodes.iter().copied().filter(|(node, _)| {
             is_usable(node)
                 && (!only_those || required.contains(&node.row.name))
-                && if job.owner.reservation.is_empty() { !is_reserved(node) } else { reserved.admits(&node.row.name) }
+                && if job.owner.reservation.is_empty() {
+                    !is_reserved(node)
+                } else {
+                    reserved.admits(&node.row.name)
+                }
         });
         let open: Vec<_> = open.collect();
-        let (ever, now) = (self.need().fit(&nodes, Room::Installed), self.need().fit(&open, Room::Free));
+        let (ever, now) = (
+            self.need().fit(&nodes, Room::Installed),
+            self.need().fit(&open, Room::Free),
+        );
 
-        let is_ready =
-            |job: &Job| is_pending(job) && Cause::of(&job.reason).is_ready() && !super::is_permanent(&job.reason);
+        let is_ready = |job: &Job| {
+            is_pending(job)
+                && Cause::of(&job.reason).is_ready()
+                && !super::is_permanent(&job.reason)
+        };
         let mut figures = spulse_proto::v1::Prospect {
             partition: partition.clone(),
             rank: is_ready(job).into(),
@@ -88,15 +119,21 @@ impl<'a> Inquiry<'a> {
             ..Default::default()
         };
         let mut ahead: Vec<&Arc<Job>> = Vec::new();
-        for other in
-            self.cluster.jobs.iter().filter(|other| is_ready(other) && other.owner.partitions.contains(partition))
+        for other in self
+            .cluster
+            .jobs
+            .iter()
+            .filter(|other| is_ready(other) && other.owner.partitions.contains(partition))
         {
             figures.ready_jobs += u64::from(other.tasks);
             if figures.rank > 0 && turn(other) < turn(job) {
                 figures.rank += u64::from(other.tasks);
                 figures.cpus_ahead += u64::from(other.tasks) * u64::from(other.row.cpus);
                 if (self.shows_job)(other) {
-                    ahead.insert(ahead.partition_point(|first| turn(first) < turn(other)), other);
+                    ahead.insert(
+                        ahead.partition_point(|first| turn(first) < turn(other)),
+                        other,
+                    );
                     ahead.truncate(JOBS_AHEAD);
                 }
             }
@@ -104,18 +141,30 @@ impl<'a> Inquiry<'a> {
         if figures.rank > 0 {
             figures.overtaken = self.overtakers(partition, 0);
         }
-        Prospect { figures, ahead, nodes, open, ever, now }
+        Prospect {
+            figures,
+            ahead,
+            nodes,
+            open,
+            ever,
+            now,
+        }
     }
 
     /// The later jobs that have started in a partition since a time.
     pub fn overtakers(&self, partition: &str, since: i64) -> u64 {
         let starts = self.cluster.starts.in_partition(partition);
-        starts.filter(|start| start.time >= since && start.arrival() > arrival(self.job)).count() as u64
+        starts
+            .filter(|start| start.time >= since && start.arrival() > arrival(self.job))
+            .count() as u64
     }
 
     pub fn similar(&self) -> Option<SimilarWaits> {
         let (size, owner) = (Size::of(self.job), &self.job.owner);
-        let starts = owner.partitions.iter().flat_map(|partition| self.cluster.starts.like(partition, size));
+        let starts = owner
+            .partitions
+            .iter()
+            .flat_map(|partition| self.cluster.starts.like(partition, size));
         let mut waits: Vec<_> = starts.map(|start| u64::from(start.wait_seconds)).collect();
         waits.sort_unstable();
         let percentile = |percent: usize| waits[(waits.len() * percent).div_ceil(100) - 1];

@@ -39,14 +39,28 @@ struct Holder<'a> {
 /// `QOSMaxCpuPerUserLimit`.
 fn limit_of(reason: &str) -> Option<(String, &'static str)> {
     let rest = reason.trim_start_matches("QOS").trim_start_matches("Assoc");
-    let bound = ["Grp", "Max", "Min"].into_iter().find(|bound| rest.starts_with(bound))?;
-    let first = |words: &[(&str, &'static str)]| words.iter().find(|(word, _)| rest.contains(word)).map(|word| word.1);
-    let (subject, tres) = match first(&[("SubmitJob", "SubmitJobs"), ("Jobs", "Jobs"), ("Wall", "Wall")]) {
+    let bound = ["Grp", "Max", "Min"]
+        .into_iter()
+        .find(|bound| rest.starts_with(bound))?;
+    let first = |words: &[(&str, &'static str)]| {
+        words
+            .iter()
+            .find(|(word, _)| rest.contains(word))
+            .map(|word| word.1)
+    };
+    let (subject, tres) = match first(&[
+        ("SubmitJob", "SubmitJobs"),
+        ("Jobs", "Jobs"),
+        ("Wall", "Wall"),
+    ]) {
         Some(subject) => (subject, ""),
         None => ("TRES", first(&TRES)?),
     };
     let minutes = first(&[("RunMin", "RunMins"), ("Minutes", "Mins")]).unwrap_or("");
-    let per = ["PerUser", "PerAccount", "PerNode"].into_iter().find(|per| rest.contains(per)).unwrap_or("");
+    let per = ["PerUser", "PerAccount", "PerNode"]
+        .into_iter()
+        .find(|per| rest.contains(per))
+        .unwrap_or("");
     Some((format!("{bound}{subject}{minutes}{per}"), tres))
 }
 
@@ -54,12 +68,21 @@ impl<'a> Inquiry<'a> {
     /// Of the limits that the reason may mean, the first that is exceeded, or else the first.
     pub(super) fn limit(&self) -> Option<Obstacle> {
         let (name, tres) = limit_of(&self.job.reason)?;
-        let holders = if self.job.reason.starts_with("Assoc") { self.associations() } else { self.qos() };
+        let holders = if self.job.reason.starts_with("Assoc") {
+            self.associations()
+        } else {
+            self.qos()
+        };
         let found = holders.iter().flat_map(|holder| {
-            let meant = holder.limits.iter().filter(|limit| limit.name == name && limit.tres.starts_with(tres));
+            let meant = holder
+                .limits
+                .iter()
+                .filter(|limit| limit.name == name && limit.tres.starts_with(tres));
             meant.map(move |limit| self.weigh(holder, limit))
         });
-        found.min_by_key(|(exceeded, _)| !exceeded).map(|(_, obstacle)| obstacle)
+        found
+            .min_by_key(|(exceeded, _)| !exceeded)
+            .map(|(_, obstacle)| obstacle)
     }
 
     /// A partition's QOS comes before the job's own.
@@ -72,11 +95,20 @@ impl<'a> Inquiry<'a> {
                 .filter_map(|name| Some(&*cluster.partitions.get(&**name)?.qos))
                 .collect::<Vec<_>>()
         };
-        let names = of_partitions(self.job).into_iter().chain([&*self.job.owner.qos]);
+        let names = of_partitions(self.job)
+            .into_iter()
+            .chain([&*self.job.owner.qos]);
         let holders = names.filter_map(|name| cluster.qos.get(name)).map(|row| {
-            let lent: Vec<_> = cluster.partitions.values().filter(|partition| partition.qos == row.name).collect();
+            let lent: Vec<_> = cluster
+                .partitions
+                .values()
+                .filter(|partition| partition.qos == row.name)
+                .collect();
             let includes = move |job: &Job| {
-                job.owner.qos == row.name || lent.iter().any(|partition| job.owner.partitions.contains(&partition.name))
+                job.owner.qos == row.name
+                    || lent
+                        .iter()
+                        .any(|partition| job.owner.partitions.contains(&partition.name))
             };
             Holder {
                 words: format!("the QOS {}", row.name),
@@ -92,8 +124,10 @@ impl<'a> Inquiry<'a> {
     fn associations(&self) -> Vec<Holder<'a>> {
         let table = &self.cluster.associations;
         let lineage = move |id: u32| {
-            std::iter::successors(table.get(&id), |row: &&Arc<AssociationRow>| table.get(&row.parent_id))
-                .take(table.len())
+            std::iter::successors(table.get(&id), |row: &&Arc<AssociationRow>| {
+                table.get(&row.parent_id)
+            })
+            .take(table.len())
         };
         let holders = lineage(self.job.owner.association_id).map(|row| Holder {
             words: match &*row.user {
@@ -101,7 +135,9 @@ impl<'a> Inquiry<'a> {
                 user => format!("{user} in the account {}", row.account),
             },
             limits: &row.limits,
-            includes: Box::new(move |job| lineage(job.owner.association_id).any(|above| above.id == row.id)),
+            includes: Box::new(move |job| {
+                lineage(job.owner.association_id).any(|above| above.id == row.id)
+            }),
             account: row.user.is_empty().then_some(&row.account),
         });
         holders.collect()
@@ -110,18 +146,28 @@ impl<'a> Inquiry<'a> {
     fn weigh(&self, holder: &Holder, limit: &Limit) -> (bool, Obstacle) {
         let (job, name) = (self.job, &*limit.name);
         let asked = asked(job, limit);
-        let of_one_job =
-            name.starts_with("Min") || ["MaxWall", "MaxTRES", "MaxTRESMins", "MaxTRESPerNode"].contains(&name);
-        let used = if of_one_job { None } else { self.used(holder, limit) };
+        let of_one_job = name.starts_with("Min")
+            || ["MaxWall", "MaxTRES", "MaxTRESMins", "MaxTRESPerNode"].contains(&name);
+        let used = if of_one_job {
+            None
+        } else {
+            self.used(holder, limit)
+        };
         let exceeded = match name {
             "MinTRES" => asked.is_some_and(|asked| asked < limit.value),
             _ => used.unwrap_or(0).saturating_add(asked.unwrap_or(0)) > limit.value,
         };
-        let account = if name.ends_with("PerAccount") { Some(&*job.owner.account) } else { holder.account };
+        let account = if name.ends_with("PerAccount") {
+            Some(&*job.owner.account)
+        } else {
+            holder.account
+        };
         let used = used.filter(|_| account.is_none_or(self.shows_account));
 
         let amount = |value: u64| match &*limit.tres {
-            _ if name.contains("Wall") => words::span(value.saturating_mul(60).min(i64::MAX as u64) as i64),
+            _ if name.contains("Wall") => {
+                words::span(value.saturating_mul(60).min(i64::MAX as u64) as i64)
+            }
             tres if name.contains("Mins") => format!("{value} {tres}-minutes"),
             "" => words::count(value, "job"),
             "cpu" => words::count(value, "CPU"),
@@ -130,10 +176,16 @@ impl<'a> Inquiry<'a> {
             "gres/gpu" => words::count(value, "GPU"),
             tres => format!("{value} {tres}"),
         };
-        let mut text = format!("The limit {name} of {} is {}", holder.words, amount(limit.value));
+        let mut text = format!(
+            "The limit {name} of {} is {}",
+            holder.words,
+            amount(limit.value)
+        );
         text.extend(used.map(|used| format!(", with {} in use", amount(used))));
         text.extend(
-            asked.filter(|_| !name.contains("Jobs")).map(|asked| format!(", and it asks for {}", amount(asked))),
+            asked
+                .filter(|_| !name.contains("Jobs"))
+                .map(|asked| format!(", and it asks for {}", amount(asked))),
         );
         let permanent = name != "MinTRES" && asked.is_some_and(|asked| asked > limit.value);
         let figures = Obstacle {
@@ -163,8 +215,15 @@ impl<'a> Inquiry<'a> {
             "" => Some(jobs.map(|job| u64::from(job.tasks)).sum()),
             // Slurm counts a node once, however many of the jobs share it.
             "node" => {
-                let shares = jobs.filter_map(|job| job.row.allocation.as_ref()).flat_map(|held| &held.shares);
-                Some(shares.map(|share| &share.node).collect::<HashSet<_>>().len() as u64)
+                let shares = jobs
+                    .filter_map(|job| job.row.allocation.as_ref())
+                    .flat_map(|held| &held.shares);
+                Some(
+                    shares
+                        .map(|share| &share.node)
+                        .collect::<HashSet<_>>()
+                        .len() as u64,
+                )
             }
             tres => jobs.map(|job| amount_of(job, tres)).sum(),
         }
@@ -176,8 +235,12 @@ fn asked(job: &Job, limit: &Limit) -> Option<u64> {
     match &*limit.name {
         name if name.contains("Jobs") => Some(1),
         name if name.contains("Wall") => minutes,
-        name if name.contains("Mins") => Some(amount_of(job, &limit.tres)?.saturating_mul(minutes?)),
-        "MaxTRESPerNode" => Some(amount_of(job, &limit.tres)? / u64::from(job.request.nodes.max(1))),
+        name if name.contains("Mins") => {
+            Some(amount_of(job, &limit.tres)?.saturating_mul(minutes?))
+        }
+        "MaxTRESPerNode" => {
+            Some(amount_of(job, &limit.tres)? / u64::from(job.request.nodes.max(1)))
+        }
         _ => amount_of(job, &limit.tres),
     }
 }
@@ -221,7 +284,11 @@ mod tests {
             ("MaxNodePerAccount", "MaxTRESPerAccount", "node"),
             ("MaxCpuRunMinsPerUser", "MaxTRESRunMinsPerUser", "cpu"),
         ] {
-            assert_eq!(super::limit_of(reason), Some((name.into(), tres)), "{reason}");
+            assert_eq!(
+                super::limit_of(reason),
+                Some((name.into(), tres)),
+                "{reason}"
+            );
         }
         assert_eq!(super::limit_of("QOSNotAllowed"), None);
     }

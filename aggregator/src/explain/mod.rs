@@ -37,5 +37,13 @@ fn is_permanent(reason: &str) -> bool {
 /// Slurm takes higher priorities first, then lower ids.
 fn turn(job: &Job) -> impl Ord + use<> {
     let row = &job.row;
-    (std::cmp::Reverse(row.priority), if row.array_job_id == 0 { row.job_id } else { row.array_job_id }, row.job_id)
+    (
+        std::cmp::Reverse(row.priority),
+        if row.array_job_id == 0 {
+            row.job_id
+        } else {
+            row.array_job_id
+        },
+        row.job_id,
+    )
 }

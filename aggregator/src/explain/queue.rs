@@ -89,9 +89,23 @@ enum Standing {
 }
 
 pub fn diagnose(cluster: &Cluster) -> Diagnosis<'_> {
-    let places: HashMap<&str, usize> = cluster.partitions.keys().map(|name| name.as_str()).zip(0..).collect();
-    let mut queues: Vec<_> = cluster.partitions.keys().map(|name| PartitionQueue::new(cluster, name)).collect();
-    let places_of = |names: &[String]| names.iter().filter_map(|name| places.get(&**name).copied()).collect::<Vec<_>>();
+    let places: HashMap<&str, usize> = cluster
+        .partitions
+        .keys()
+        .map(|name| name.as_str())
+        .zip(0..)
+        .collect();
+    let mut queues: Vec<_> = cluster
+        .partitions
+        .keys()
+        .map(|name| PartitionQueue::new(cluster, name))
+        .collect();
+    let places_of = |names: &[String]| {
+        names
+            .iter()
+            .filter_map(|name| places.get(&**name).copied())
+            .collect::<Vec<_>>()
+    };
 
     let mut shapes = HashMap::<_, (usize, Vec<(usize, usize)>)>::default();
     let mut idle_nodes = Vec::new();
@@ -116,21 +130,37 @@ pub fn diagnose(cluster: &Cluster) -> Diagnosis<'_> {
     let (mut standings, mut lists) = (HashMap::default(), HashMap::default());
     for job in cluster.jobs.iter().filter(|job| is_pending(job)) {
         let count = lists.len();
-        let (list, places) =
-            lists.entry(&job.owner.partition).or_insert_with(|| (count, places_of(&job.owner.partitions)));
-        let kind = (Arc::as_ptr(&job.request), *list, job.owner.reservation.is_empty(), &job.reason);
-        let standing = *standings.entry(kind).or_insert_with(|| Standing::of(job, places, &mut queues));
-        places.iter().for_each(|place| queues[*place].add(job, standing));
+        let (list, places) = lists
+            .entry(&job.owner.partition)
+            .or_insert_with(|| (count, places_of(&job.owner.partitions)));
+        let kind = (
+            Arc::as_ptr(&job.request),
+            *list,
+            job.owner.reservation.is_empty(),
+            &job.reason,
+        );
+        let standing = *standings
+            .entry(kind)
+            .or_insert_with(|| Standing::of(job, places, &mut queues));
+        places
+            .iter()
+            .for_each(|place| queues[*place].add(job, standing));
     }
 
     let mut held = HashSet::default();
-    queues.iter_mut().for_each(|queue| queue.find_head(&mut held));
+    queues
+        .iter_mut()
+        .for_each(|queue| queue.find_head(&mut held));
     let (mut total, mut known) = (IdleCpus::default(), HashMap::default());
     for (node, shape) in idle_nodes {
-        let (places, why) =
-            known.entry((shape, node.held.cpus, node.held.memory_mib, &node.row.gres)).or_insert_with(|| {
+        let (places, why) = known
+            .entry((shape, node.held.cpus, node.held.memory_mib, &node.row.gres))
+            .or_insert_with(|| {
                 let places = places_of(&node.row.partitions);
-                let why = places.iter().map(|place| queues[*place].work.judge(node)).min();
+                let why = places
+                    .iter()
+                    .map(|place| queues[*place].work.judge(node))
+                    .min();
                 (places, why.unwrap_or(Idle::Unwanted))
             });
         let why = match *why {
@@ -142,21 +172,54 @@ pub fn diagnose(cluster: &Cluster) -> Diagnosis<'_> {
             why => why,
         };
         *why.part(&mut total) += idle_cpus(node);
-        places.iter().for_each(|place| *why.part(&mut queues[*place].idle) += idle_cpus(node));
+        places
+            .iter()
+            .for_each(|place| *why.part(&mut queues[*place].idle) += idle_cpus(node));
     }
-    Diagnosis { partitions: cluster.partitions.keys().map(|name| name.as_str()).zip(queues).collect(), idle: total }
+    Diagnosis {
+        partitions: cluster
+            .partitions
+            .keys()
+            .map(|name| name.as_str())
+            .zip(queues)
+            .collect(),
+        idle: total,
+    }
 }
 
 /// Nodes that are equal in this fit the same requests when empty.
 fn shape(node: &Node) -> impl std::hash::Hash + Eq + use<'_> {
     let row = &*node.row;
-    let gres: Vec<_> = row.gres.iter().map(|NodeGres { name, r#type, total, .. }| (name, r#type, *total)).collect();
-    (&node.partition, row.effective_cpus, row.memory_mib, row.scratch_mib, &row.available_features, gres)
+    let gres: Vec<_> = row
+        .gres
+        .iter()
+        .map(
+            |NodeGres {
+                 name,
+                 r#type,
+                 total,
+                 ..
+             }| (name, r#type, *total),
+        )
+        .collect();
+    (
+        &node.partition,
+        row.effective_cpus,
+        row.memory_mib,
+        row.scratch_mib,
+        &row.available_features,
+        gres,
+    )
 }
 
 fn idle_cpus(node: &Node) -> u64 {
-    let on = is_usable(node) && !node.has(flag::POWERED_DOWN | flag::POWERING_DOWN | flag::POWERING_UP);
-    if on { u64::from(node.row.effective_cpus).saturating_sub(node.held.cpus) } else { 0 }
+    let on =
+        is_usable(node) && !node.has(flag::POWERED_DOWN | flag::POWERING_DOWN | flag::POWERING_UP);
+    if on {
+        u64::from(node.row.effective_cpus).saturating_sub(node.held.cpus)
+    } else {
+        0
+    }
 }
 
 pub(super) fn is_reserved(node: &Node) -> bool {
@@ -166,10 +229,19 @@ pub(super) fn is_reserved(node: &Node) -> bool {
 impl Standing {
     /// Also tells the job's partitions what it wants.
     fn of<'a>(job: &'a Job, places: &[usize], queues: &mut [PartitionQueue<'a>]) -> Self {
-        let (need, reason, unreserved) = (Need::of(&job.request), &*job.reason, job.owner.reservation.is_empty());
+        let (need, reason, unreserved) = (
+            Need::of(&job.request),
+            &*job.reason,
+            job.owner.reservation.is_empty(),
+        );
         // Slurm gives the reason Resources only to a job that could run, and a reservation may bring other nodes.
         let doubted = reason != "Resources" && unreserved;
-        if is_permanent(reason) || doubted && !places.iter().any(|place| queues[*place].work.could_fit(need)) {
+        if is_permanent(reason)
+            || doubted
+                && !places
+                    .iter()
+                    .any(|place| queues[*place].work.could_fit(need))
+        {
             return Standing::Never;
         }
         if !Cause::of(reason).is_ready() {
@@ -177,13 +249,19 @@ impl Standing {
         }
         let competes = unreserved && matches!(reason, "Priority" | "Resources");
         for place in places {
-            let PartitionQueue { contended, work, .. } = &mut queues[*place];
+            let PartitionQueue {
+                contended, work, ..
+            } = &mut queues[*place];
             *contended |= reason != "None";
             if competes && work.wanted.len() < KINDS && work.seen.insert(need) {
                 work.wanted.push(need);
             }
         }
-        if competes && reason == "Resources" { Standing::First } else { Standing::Ready }
+        if competes && reason == "Resources" {
+            Standing::First
+        } else {
+            Standing::Ready
+        }
     }
 }
 
@@ -201,14 +279,27 @@ impl Idle {
 
 impl<'a> PartitionQueue<'a> {
     fn new(cluster: &Cluster, name: &str) -> Self {
-        let mut arrivals: Vec<_> = cluster.starts.in_partition(name).map(|start| start.arrival()).collect();
-        let overtaken_before =
-            arrivals.len().checked_sub(OVERTAKERS).map(|index| *arrivals.select_nth_unstable(index).1);
-        PartitionQueue { work: Work { overtaken_before, ..Work::default() }, ..PartitionQueue::default() }
+        let mut arrivals: Vec<_> = cluster
+            .starts
+            .in_partition(name)
+            .map(|start| start.arrival())
+            .collect();
+        let overtaken_before = arrivals
+            .len()
+            .checked_sub(OVERTAKERS)
+            .map(|index| *arrivals.select_nth_unstable(index).1);
+        PartitionQueue {
+            work: Work {
+                overtaken_before,
+                ..Work::default()
+            },
+            ..PartitionQueue::default()
+        }
     }
 
     pub fn longest_wait(&self, now: i64) -> u64 {
-        self.oldest_time.map_or(0, |time| (now - time).max(0) as u64)
+        self.oldest_time
+            .map_or(0, |time| (now - time).max(0) as u64)
     }
 
     /// How many jobs a list of records stands for.
@@ -224,13 +315,23 @@ impl<'a> PartitionQueue<'a> {
             Standing::Ready | Standing::First => {}
         }
         self.ready += u64::from(job.tasks);
-        self.oldest_time = Some(self.oldest_time.unwrap_or(i64::MAX).min(job.eligible_since()));
+        self.oldest_time = Some(
+            self.oldest_time
+                .unwrap_or(i64::MAX)
+                .min(job.eligible_since()),
+        );
         let work = &mut self.work;
-        if work.overtaken_before.is_some_and(|later| arrival(job) < later) {
+        if work
+            .overtaken_before
+            .is_some_and(|later| arrival(job) < later)
+        {
             self.overtaken.push(job);
         }
         if standing == Standing::First {
-            work.heads.insert(work.heads.partition_point(|ahead| turn(ahead) < turn(job)), job);
+            work.heads.insert(
+                work.heads.partition_point(|ahead| turn(ahead) < turn(job)),
+                job,
+            );
             work.heads.truncate(HEADS);
         }
     }
@@ -240,29 +341,40 @@ impl<'a> PartitionQueue<'a> {
         for job in &self.work.heads {
             let need = Need::of(&job.request);
             let excluded = HostList::lenient(&job.request.excluded_nodes);
-            let usable = self
-                .work
-                .nodes
-                .iter()
-                .filter(|node| is_usable(node) && !is_reserved(node) && !excluded.contains(&node.row.name));
-            let mut nodes: Vec<_> =
-                usable.filter(|node| need.has_room(node, Room::Installed)).map(|node| (*node, 1)).collect();
+            let usable = self.work.nodes.iter().filter(|node| {
+                is_usable(node) && !is_reserved(node) && !excluded.contains(&node.row.name)
+            });
+            let mut nodes: Vec<_> = usable
+                .filter(|node| need.has_room(node, Room::Installed))
+                .map(|node| (*node, 1))
+                .collect();
             if !need.fit(&nodes, Room::Installed).short.is_empty() {
                 continue;
             }
             // Until backfill has chosen its nodes, any that suit it may be the ones.
             let required = Some(&*job.request.required_nodes).filter(|_| job.request.nodes <= 1);
-            let chosen = HostList::lenient(job.estimate.as_ref().map(|plan| &*plan.1).or(required).unwrap_or_default());
+            let chosen = HostList::lenient(
+                job.estimate
+                    .as_ref()
+                    .map(|plan| &*plan.1)
+                    .or(required)
+                    .unwrap_or_default(),
+            );
             nodes.retain(|(node, _)| {
                 // CPUs that are enough for it, but useless without the node's memory or GPUs, are stranded instead.
                 let gathering = |lack| matches!(lack, Resource::Cpus | Resource::Nodes);
                 idle_cpus(node) > 0
                     && chosen.admits(&node.row.name)
-                    && (need.has_room(node, Room::Free) || need.lacks(node, Room::Free).any(gathering))
+                    && (need.has_room(node, Room::Free)
+                        || need.lacks(node, Room::Free).any(gathering))
             });
             held.extend(nodes.iter().map(|(node, _)| &*node.row.name));
             let cpus = nodes.iter().map(|(node, _)| idle_cpus(node)).sum();
-            self.head = (cpus > 0).then_some(Head { job, nodes: nodes.len() as u32, cpus });
+            self.head = (cpus > 0).then_some(Head {
+                job,
+                nodes: nodes.len() as u32,
+                cpus,
+            });
             return;
         }
     }
@@ -273,18 +385,26 @@ impl<'a> Work<'a> {
     fn could_fit(&mut self, need: Need<'a>) -> bool {
         let shapes = &self.shapes;
         shapes.is_empty()
-            || *self.possible.entry(need).or_insert_with(|| need.fit(shapes, Room::Installed).short.is_empty())
+            || *self
+                .possible
+                .entry(need)
+                .or_insert_with(|| need.fit(shapes, Room::Installed).short.is_empty())
     }
 
     fn judge(&self, node: &Node) -> Idle {
         let mut best = Idle::Unwanted;
         for need in &self.wanted {
-            let why = need.lacks(node, Room::Free).try_fold(Idle::Held, |why, lack| match lack {
-                Resource::Memory => Some(why.max(Idle::NoMemory)),
-                Resource::Gres(gres) if matches!(&*gres.name, "gpu" | "shard" | "mps") => Some(Idle::NoGpus),
-                _ => None,
-            });
-            if let Some(why) = why.filter(|why| *why < best && need.has_room(node, Room::Installed)) {
+            let why = need
+                .lacks(node, Room::Free)
+                .try_fold(Idle::Held, |why, lack| match lack {
+                    Resource::Memory => Some(why.max(Idle::NoMemory)),
+                    Resource::Gres(gres) if matches!(&*gres.name, "gpu" | "shard" | "mps") => {
+                        Some(Idle::NoGpus)
+                    }
+                    _ => None,
+                });
+            if let Some(why) = why.filter(|why| *why < best && need.has_room(node, Room::Installed))
+            {
                 best = why;
             }
             if best == Idle::Held {

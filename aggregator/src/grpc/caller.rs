@@ -9,7 +9,10 @@ pub(super) struct Callers;
 
 impl Callers {
     pub fn of<'a, T>(&self, request: &'a Request<T>) -> Result<&'a Caller, Status> {
-        request.extensions().get().ok_or_else(|| Status::unauthenticated("the caller is not known"))
+        request
+            .extensions()
+            .get()
+            .ok_or_else(|| Status::unauthenticated("the caller is not known"))
     }
 
     pub fn viewer<T>(&self, request: &Request<T>) -> Result<Viewer, Status> {

@@ -51,7 +51,9 @@ struct Connection {
 
 impl Server {
     pub async fn serve_local(self, stream: UnixStream) {
-        let Ok(uid) = stream.peer_cred().map(|peer| peer.uid()) else { return };
+        let Ok(uid) = stream.peer_cred().map(|peer| peer.uid()) else {
+            return;
+        };
         let caller = self.gate.by_uid(uid);
         let connection = self.connection(Source::Uid(uid), Some(caller.clone()));
         // A caller for whom there is no seat is told so in answer to each request.
@@ -86,12 +88,23 @@ impl Connection {
     async fn serve(self: &Arc<Self>, stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) {
         let answer = |request| {
             let connection = self.clone();
-            async move { Ok::<_, Infallible>(connection.answer(request).await.unwrap_or_else(Status::into_http)) }
+            async move {
+                Ok::<_, Infallible>(
+                    connection
+                        .answer(request)
+                        .await
+                        .unwrap_or_else(Status::into_http),
+                )
+            }
         };
         let mut builder = http2::Builder::new(TokioExecutor::new());
-        builder.max_concurrent_streams(MAX_STREAMS).max_header_list_size(MAX_HEADER_BYTES);
+        builder
+            .max_concurrent_streams(MAX_STREAMS)
+            .max_header_list_size(MAX_HEADER_BYTES);
         // Clients come and go, and their own side tells them of any error.
-        let _ = builder.serve_connection(TokioIo::new(stream), service_fn(answer)).await;
+        let _ = builder
+            .serve_connection(TokioIo::new(stream), service_fn(answer))
+            .await;
     }
 
     async fn answer(&self, request: Request<Incoming>) -> Result<Response<Body>, Status> {
@@ -100,27 +113,48 @@ impl Connection {
         let call = self.server.gate.call(&caller)?;
         let mut request = request.map(|body| match &caller {
             // A sender that reads no answers would never meet the end of those.
-            Caller::Token(token, _) => Call::default().until(token.clone().revoked()).guard(Body::new(body)),
+            Caller::Token(token, _) => Call::default()
+                .until(token.clone().revoked())
+                .guard(Body::new(body)),
             _ => Body::new(body),
         });
         request.extensions_mut().insert(caller);
         request.extensions_mut().insert(call.turns.clone());
         let routes = self.server.routes.clone();
-        Ok(call.answer(async { routes.oneshot(request).await.unwrap_or_else(|never| match never {}) }).await)
+        Ok(call
+            .answer(async {
+                routes
+                    .oneshot(request)
+                    .await
+                    .unwrap_or_else(|never| match never {})
+            })
+            .await)
     }
 
     async fn identify(&self, headers: &HeaderMap) -> Result<Caller, Status> {
         if let Some(peer) = &self.peer {
             return Ok(peer.clone());
         }
-        let Some(header) = headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()) else {
-            return Err(Status::unauthenticated("send `authorization: Munge CREDENTIAL` or `Bearer TOKEN`"));
+        let Some(header) = headers
+            .get(header::AUTHORIZATION)
+            .and_then(|value| value.to_str().ok())
+        else {
+            return Err(Status::unauthenticated(
+                "send `authorization: Munge CREDENTIAL` or `Bearer TOKEN`",
+            ));
         };
         let Some(credential) = in_scheme("Munge", header) else {
             return Ok(Caller::Token(self.server.gate.token(header)?, None));
         };
-        let waiting = self.seat.get().is_none().then(|| self.strangers.try_acquire()).transpose();
-        let _waiting = waiting.map_err(|_| Status::resource_exhausted("too many calls before the first was let in"))?;
+        let waiting = self
+            .seat
+            .get()
+            .is_none()
+            .then(|| self.strangers.try_acquire())
+            .transpose();
+        let _waiting = waiting.map_err(|_| {
+            Status::resource_exhausted("too many calls before the first was let in")
+        })?;
         let mut vouched = self.vouched.lock().await;
         if let Some((_, caller)) = vouched.as_ref().filter(|(last, _)| last == credential) {
             return Ok(caller.clone());
@@ -133,7 +167,11 @@ impl Connection {
     fn sit(&self, caller: &Caller) -> Result<(), Status> {
         if self.seat.get().is_none() {
             let limits = &self.server.gate.limits;
-            let seat = if caller.is_sender() { limits.sender_seat() } else { limits.reader_seat(&caller.to_string()) };
+            let seat = if caller.is_sender() {
+                limits.sender_seat()
+            } else {
+                limits.reader_seat(&caller.to_string())
+            };
             let _ = self.seat.set(seat?);
             self.place.leave();
         }

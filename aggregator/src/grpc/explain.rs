@@ -10,11 +10,17 @@ impl Explain for Service {
         self.answer(request, Query::explain_job).await
     }
 
-    async fn explain_queue(&self, request: Request<ExplainQueueRequest>) -> Reply<ExplainQueueResponse> {
+    async fn explain_queue(
+        &self,
+        request: Request<ExplainQueueRequest>,
+    ) -> Reply<ExplainQueueResponse> {
         self.answer(request, Query::explain_queue).await
     }
 
-    async fn explain_scheduler(&self, request: Request<ExplainSchedulerRequest>) -> Reply<ExplainSchedulerResponse> {
+    async fn explain_scheduler(
+        &self,
+        request: Request<ExplainSchedulerRequest>,
+    ) -> Reply<ExplainSchedulerResponse> {
         self.answer(request, Query::explain_scheduler).await
     }
 
@@ -29,6 +35,9 @@ impl Explain for Service {
     async fn notify(&self, request: Request<NotifyRequest>) -> Reply<NotifyResponse> {
         self.callers.require_admin(&request)?;
         let (cluster, notices) = self.query.notices(request.into_inner())?;
-        self.ingest.notify(cluster, notices).await.map(|()| Response::new(NotifyResponse {}))
+        self.ingest
+            .notify(cluster, notices)
+            .await
+            .map(|()| Response::new(NotifyResponse {}))
     }
 }

@@ -20,7 +20,10 @@ impl History for Service {
         self.answer(request, Query::summary).await
     }
 
-    async fn list_attempts(&self, request: Request<ListAttemptsRequest>) -> Reply<ListAttemptsResponse> {
+    async fn list_attempts(
+        &self,
+        request: Request<ListAttemptsRequest>,
+    ) -> Reply<ListAttemptsResponse> {
         self.answer(request, Query::attempts).await
     }
 
@@ -28,7 +31,10 @@ impl History for Service {
         self.answer(request, Query::catalog).await
     }
 
-    async fn export_attempts(&self, request: Request<ExportAttemptsRequest>) -> Reply<Self::ExportAttemptsStream> {
+    async fn export_attempts(
+        &self,
+        request: Request<ExportAttemptsRequest>,
+    ) -> Reply<Self::ExportAttemptsStream> {
         let (viewer, query) = (self.callers.viewer(&request)?, self.query.clone());
         // A reader that stalls keeps a thread, a block and a snapshot.
         let permit = self.gate.export(self.callers.of(&request)?)?;
@@ -36,7 +42,11 @@ impl History for Service {
         // It waits for its reader, so it takes none of the turns that other queries share.
         tokio::task::spawn_blocking(move || {
             let _permit = permit;
-            let send = |part| responses.blocking_send(Ok(part)).map_or(ControlFlow::Break(()), ControlFlow::Continue);
+            let send = |part| {
+                responses
+                    .blocking_send(Ok(part))
+                    .map_or(ControlFlow::Break(()), ControlFlow::Continue)
+            };
             if let Err(status) = query.export(&viewer, request.into_inner(), send) {
                 let _ = responses.blocking_send(Err(status));
             }

@@ -10,40 +10,88 @@ use crate::{
 
 #[tonic::async_trait]
 impl Imports for Service {
-    async fn list_imports(&self, request: Request<ListImportsRequest>) -> Reply<ListImportsResponse> {
+    async fn list_imports(
+        &self,
+        request: Request<ListImportsRequest>,
+    ) -> Reply<ListImportsResponse> {
         self.administer(request, |query, _| {
-            let imports = query.store.history().imports()?.into_iter().map(|import| Import {
-                number: import.number,
-                time: import.time,
-                added: import.outcome.added,
-                updated: import.outcome.updated,
-                undone: import.undone,
-                label: import.label,
-            });
-            let live_clusters = query.view().keys().map(|name| name.as_str().into()).collect();
-            let stored_clusters = history::stored_clusters(&query.store.history())?.into_iter().collect();
-            Ok(ListImportsResponse { imports: imports.collect(), live_clusters, stored_clusters })
+            let imports = query
+                .store
+                .history()
+                .imports()?
+                .into_iter()
+                .map(|import| Import {
+                    number: import.number,
+                    time: import.time,
+                    added: import.outcome.added,
+                    updated: import.outcome.updated,
+                    undone: import.undone,
+                    label: import.label,
+                });
+            let live_clusters = query
+                .view()
+                .keys()
+                .map(|name| name.as_str().into())
+                .collect();
+            let stored_clusters = history::stored_clusters(&query.store.history())?
+                .into_iter()
+                .collect();
+            Ok(ListImportsResponse {
+                imports: imports.collect(),
+                live_clusters,
+                stored_clusters,
+            })
         })
         .await
     }
 
-    async fn begin_import(&self, request: Request<BeginImportRequest>) -> Reply<BeginImportResponse> {
+    async fn begin_import(
+        &self,
+        request: Request<BeginImportRequest>,
+    ) -> Reply<BeginImportResponse> {
         self.administer(request, |query, request| {
-            Ok(BeginImportResponse { number: query.store.history().begin_import(&request.label, now_ms() / 1000)? })
+            Ok(BeginImportResponse {
+                number: query
+                    .store
+                    .history()
+                    .begin_import(&request.label, now_ms() / 1000)?,
+            })
         })
         .await
     }
 
     async fn add_batch(&self, request: Request<AddBatchRequest>) -> Reply<AddBatchResponse> {
-        self.administer(request, |query, AddBatchRequest { number, dry_run, batch: bytes, cluster_is_chosen }| {
-            let mut batch = Batch::decode(&bytes)?;
-            drop(bytes);
-            let (history, add) = (query.store.history(), Add { import: number, dry_run });
-            let renamed = history.match_clusters(&mut batch, add, cluster_is_chosen)?;
-            let outcome = history.add(batch, add)?;
-            let renamed = renamed.into_iter().map(|renaming| (renaming.from, renaming.to)).collect();
-            Ok(AddBatchResponse { added: outcome.added, updated: outcome.updated, renamed })
-        })
+        self.administer(
+            request,
+            |query,
+             AddBatchRequest {
+                 number,
+                 dry_run,
+                 batch: bytes,
+                 cluster_is_chosen,
+             }| {
+                let mut batch = Batch::decode(&bytes)?;
+                drop(bytes);
+                let (history, add) = (
+                    query.store.history(),
+                    Add {
+                        import: number,
+                        dry_run,
+                    },
+                );
+                let renamed = history.match_clusters(&mut batch, add, cluster_is_chosen)?;
+                let outcome = history.add(batch, add)?;
+                let renamed = renamed
+                    .into_iter()
+                    .map(|renaming| (renaming.from, renaming.to))
+                    .collect();
+                Ok(AddBatchResponse {
+                    added: outcome.added,
+                    updated: outcome.updated,
+                    renamed,
+                })
+            },
+        )
         .await
     }
 
@@ -55,19 +103,40 @@ impl Imports for Service {
         .await
     }
 
-    async fn save_carry_over(&self, request: Request<SaveCarryOverRequest>) -> Reply<SaveCarryOverResponse> {
+    async fn save_carry_over(
+        &self,
+        request: Request<SaveCarryOverRequest>,
+    ) -> Reply<SaveCarryOverResponse> {
         self.administer(request, |query, request| {
-            let CarryOver { cluster, time, state: bytes } = request.carry_over.unwrap_or_default();
-            query.store.history().save_carry_over(&history::CarryOver { cluster, time, bytes }, request.number)?;
+            let CarryOver {
+                cluster,
+                time,
+                state: bytes,
+            } = request.carry_over.unwrap_or_default();
+            query.store.history().save_carry_over(
+                &history::CarryOver {
+                    cluster,
+                    time,
+                    bytes,
+                },
+                request.number,
+            )?;
             Ok(SaveCarryOverResponse {})
         })
         .await
     }
 
-    async fn get_carry_over(&self, request: Request<GetCarryOverRequest>) -> Reply<GetCarryOverResponse> {
+    async fn get_carry_over(
+        &self,
+        request: Request<GetCarryOverRequest>,
+    ) -> Reply<GetCarryOverResponse> {
         self.administer(request, |query, GetCarryOverRequest { cluster, time }| {
             let carried = history::CarryOver::before(&query.store.history(), &cluster, time)?;
-            let carry_over = carried.map(|carried| CarryOver { cluster, time: carried.time, state: carried.bytes });
+            let carry_over = carried.map(|carried| CarryOver {
+                cluster,
+                time: carried.time,
+                state: carried.bytes,
+            });
             Ok(GetCarryOverResponse { carry_over })
         })
         .await
@@ -81,6 +150,9 @@ impl Service {
         work: fn(&Query, In) -> Result<Out, Error>,
     ) -> Reply<Out> {
         self.callers.require_admin(&request)?;
-        self.query.run(move |query| work(query, request.into_inner()).map_err(history_status)).await.map(Response::new)
+        self.query
+            .run(move |query| work(query, request.into_inner()).map_err(history_status))
+            .await
+            .map(Response::new)
     }
 }

@@ -19,7 +19,10 @@ impl Live for Service {
         self.answer(request, Query::queue).await
     }
 
-    async fn get_node_totals(&self, request: Request<NodeTotalsRequest>) -> Reply<NodeTotalsResponse> {
+    async fn get_node_totals(
+        &self,
+        request: Request<NodeTotalsRequest>,
+    ) -> Reply<NodeTotalsResponse> {
         self.answer(request, Query::node_totals).await
     }
 
@@ -39,13 +42,22 @@ impl Live for Service {
         self.answer(request, Query::jobs).await
     }
 
-    async fn stream_job_lines(&self, request: Request<ListJobsRequest>) -> Reply<Self::StreamJobLinesStream> {
-        let (viewer, turns, query) = (self.callers.viewer(&request)?, turns_of(&request), self.query.clone());
+    async fn stream_job_lines(
+        &self,
+        request: Request<ListJobsRequest>,
+    ) -> Reply<Self::StreamJobLinesStream> {
+        let (viewer, turns, query) = (
+            self.callers.viewer(&request)?,
+            turns_of(&request),
+            self.query.clone(),
+        );
         let mut request = request.into_inner();
         Ok(stream(|pages| async move {
             loop {
                 let (viewer, asked) = (viewer.clone(), request.clone());
-                let (lines, token) = turns.run(query.run(move |query| query.job_lines(&viewer, asked))).await?;
+                let (lines, token) = turns
+                    .run(query.run(move |query| query.job_lines(&viewer, asked)))
+                    .await?;
                 if pages.send(Ok(lines)).await.is_err() || token.is_empty() {
                     return Ok(());
                 }
@@ -58,13 +70,22 @@ impl Live for Service {
         self.answer(request, Query::nodes).await
     }
 
-    async fn stream_events(&self, request: Request<StreamEventsRequest>) -> Reply<Self::StreamEventsStream> {
-        let (viewer, turns, query) = (self.callers.viewer(&request)?, turns_of(&request), self.query.clone());
+    async fn stream_events(
+        &self,
+        request: Request<StreamEventsRequest>,
+    ) -> Reply<Self::StreamEventsStream> {
+        let (viewer, turns, query) = (
+            self.callers.viewer(&request)?,
+            turns_of(&request),
+            self.query.clone(),
+        );
         let mut cursor = query.events(&viewer, request.into_inner())?;
         Ok(stream(|responses| async move {
             loop {
                 let response;
-                (response, cursor) = turns.run(query.run(move |_| Ok((cursor.read()?, cursor)))).await?;
+                (response, cursor) = turns
+                    .run(query.run(move |_| Ok((cursor.read()?, cursor))))
+                    .await?;
                 match response {
                     Some(response) if response.events.is_empty() => {}
                     Some(response) => drop(responses.send(Ok(response)).await),
@@ -120,19 +141,35 @@ mod tests {
         let (query, gate) = (engine.query.clone(), Gate::new(&engine.query.config));
         let turns = gate.call(&caller).unwrap().turns;
         let mut busy = [(); 2].map(|()| Box::pin(turns.run(pending::<()>())));
-        busy.iter_mut().for_each(|query| _ = query.as_mut().poll(&mut Context::from_waker(Waker::noop())));
-        let service = Service { query, ingest: engine.ingest.clone(), gate, callers: Callers };
+        busy.iter_mut()
+            .for_each(|query| _ = query.as_mut().poll(&mut Context::from_waker(Waker::noop())));
+        let service = Service {
+            query,
+            ingest: engine.ingest.clone(),
+            gate,
+            callers: Callers,
+        };
         let mut request = Request::new(ListJobsRequest::default());
         request.extensions_mut().insert(caller);
         request.extensions_mut().insert(turns.clone());
-        tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(async {
-            let mut pages = service.stream_job_lines(request).await.unwrap().into_inner();
-            for _ in 0..20 {
-                assert!(service.query.run(|_| Ok(())).await.is_ok(), "others are answered meanwhile");
-            }
-            assert!(pages.as_ref().is_empty());
-            drop(busy);
-            assert!(pages.next().await.unwrap().is_ok());
-        });
+        tokio::runtime::Builder::new_current_thread()
+            .build()
+            .unwrap()
+            .block_on(async {
+                let mut pages = service
+                    .stream_job_lines(request)
+                    .await
+                    .unwrap()
+                    .into_inner();
+                for _ in 0..20 {
+                    assert!(
+                        service.query.run(|_| Ok(())).await.is_ok(),
+                        "others are answered meanwhile"
+                    );
+                }
+                assert!(pages.as_ref().is_empty());
+                drop(busy);
+                assert!(pages.next().await.unwrap().is_ok());
+            });
     }
 }

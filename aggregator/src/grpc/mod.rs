@@ -19,8 +19,9 @@ pub use connection::Server;
 use spulse_proto::{
     ingest::{MAX_BATCH_BYTES, ingest_server::IngestServer},
     v1::{
-        DESCRIPTORS, admin_server::AdminServer, explain_server::ExplainServer, history_server::HistoryServer,
-        imports_server::ImportsServer, live_server::LiveServer, tokens_server::TokensServer, usage_server::UsageServer,
+        DESCRIPTORS, admin_server::AdminServer, explain_server::ExplainServer,
+        history_server::HistoryServer, imports_server::ImportsServer, live_server::LiveServer,
+        tokens_server::TokensServer, usage_server::UsageServer,
     },
 };
 use tonic::{Request, Response, Status, service::Routes};
@@ -48,8 +49,16 @@ struct Service {
 impl Server {
     pub fn new(engine: &Engine, gate: Arc<Gate>) -> Result<Self> {
         let (query, ingest) = (engine.query.clone(), engine.ingest.clone());
-        let service = Service { query, ingest, gate: gate.clone(), callers: Callers };
-        Ok(Server { routes: routes(service)?.prepare().into_axum_router(), gate })
+        let service = Service {
+            query,
+            ingest,
+            gate: gate.clone(),
+            callers: Callers,
+        };
+        Ok(Server {
+            routes: routes(service)?.prepare().into_axum_router(),
+            gate,
+        })
     }
 }
 
@@ -62,11 +71,18 @@ fn routes(service: Service) -> Result<Routes> {
     Ok(Routes::new(tonic_health::server::health_reporter().1)
         .add_service(reflection().build_v1()?)
         .add_service(reflection().build_v1alpha()?)
-        .add_service(ExplainServer::new(service.clone()).max_decoding_message_size(MAX_REQUEST_BYTES))
+        .add_service(
+            ExplainServer::new(service.clone()).max_decoding_message_size(MAX_REQUEST_BYTES),
+        )
         .add_service(AdminServer::new(service.clone()))
         .add_service(TokensServer::new(service.clone()))
-        .add_service(HistoryServer::new(service.clone()).max_decoding_message_size(MAX_REQUEST_BYTES))
-        .add_service(ImportsServer::new(service.clone()).max_decoding_message_size(spulse_import::MAX_BATCH_BYTES))
+        .add_service(
+            HistoryServer::new(service.clone()).max_decoding_message_size(MAX_REQUEST_BYTES),
+        )
+        .add_service(
+            ImportsServer::new(service.clone())
+                .max_decoding_message_size(spulse_import::MAX_BATCH_BYTES),
+        )
         .add_service(UsageServer::new(service.clone()).max_decoding_message_size(MAX_REQUEST_BYTES))
         .add_service(IngestServer::new(service.clone()).max_decoding_message_size(MAX_BATCH_BYTES))
         .add_service(LiveServer::new(service).max_decoding_message_size(MAX_REQUEST_BYTES)))
@@ -80,6 +96,9 @@ impl Service {
         answer: fn(&Query, &Viewer, In) -> query::Result<Out>,
     ) -> Reply<Out> {
         let viewer = self.callers.viewer(&request)?;
-        self.query.run(move |query| answer(query, &viewer, request.into_inner())).await.map(Response::new)
+        self.query
+            .run(move |query| answer(query, &viewer, request.into_inner()))
+            .await
+            .map(Response::new)
     }
 }

@@ -6,7 +6,10 @@ use crate::query::Query;
 
 #[tonic::async_trait]
 impl Usage for Service {
-    async fn get_efficiency(&self, request: Request<EfficiencyRequest>) -> Reply<EfficiencyResponse> {
+    async fn get_efficiency(
+        &self,
+        request: Request<EfficiencyRequest>,
+    ) -> Reply<EfficiencyResponse> {
         self.answer(request, Query::efficiency).await
     }
 }

@@ -44,10 +44,15 @@ impl Chronicle {
     pub fn record(&mut self, changes: &[Change], state: &Cluster, transaction: &mut Transaction) {
         for change in changes {
             match change {
-                Change::Ended(end) => self.attempts(end, state, |attempt| transaction.put_attempt(&attempt)),
+                Change::Ended(end) => {
+                    self.attempts(end, state, |attempt| transaction.put_attempt(&attempt))
+                }
                 Change::Continued(end) => {
                     self.attempts(end, state, |attempt| {
-                        transaction.put_attempt(&Attempt { followed: true, ..attempt })
+                        transaction.put_attempt(&Attempt {
+                            followed: true,
+                            ..attempt
+                        })
                     });
                 }
                 Change::Gap { from, to } => {
@@ -55,8 +60,10 @@ impl Chronicle {
                     self.ledger.unobserved(*to, &mut self.changes);
                 }
                 // What jobs hold of a node in no special condition is not in the ledger.
-                Change::Node { before: Some(before), after: Some(after) }
-                    if Arc::ptr_eq(&before.row, &after.row) && condition(after).is_none() => {}
+                Change::Node {
+                    before: Some(before),
+                    after: Some(after),
+                } if Arc::ptr_eq(&before.row, &after.row) && condition(after).is_none() => {}
                 Change::Node { before, after } => {
                     self.advance(state.time());
                     before.iter().for_each(|node| self.count(node, -1));
@@ -79,16 +86,29 @@ impl Chronicle {
     /// Whether the end that a hook's row tells of is in the history already.
     pub fn knows(&self, store: &Store, state: &Cluster, row: &JobRow) -> Result<bool> {
         let (mut changes, mut known) = (Vec::new(), Ok(false));
-        state.clone().apply_late_end(row.clone(), true, &mut changes);
+        state
+            .clone()
+            .apply_late_end(row.clone(), true, &mut changes);
         if let Some(Change::Ended(end)) = changes.last() {
-            self.attempts(end, state, |attempt| known = is_from_controller(&store.history_snapshot(), &attempt));
+            self.attempts(end, state, |attempt| {
+                known = is_from_controller(&store.history_snapshot(), &attempt)
+            });
         }
         Ok(known?)
     }
 
     fn attempts(&self, end: &End, state: &Cluster, each: impl FnMut(Attempt)) {
-        let ending = if end.inferred { Ending::Lost } else { Ending::Recorded };
-        end.job.attempts(&self.cluster, (end.time, end.state, ending), |name| state.nodes.get(name), each);
+        let ending = if end.inferred {
+            Ending::Lost
+        } else {
+            Ending::Recorded
+        };
+        end.job.attempts(
+            &self.cluster,
+            (end.time, end.state, ending),
+            |name| state.nodes.get(name),
+            each,
+        );
     }
 
     fn advance(&mut self, time: i64) {
@@ -98,12 +118,33 @@ impl Chronicle {
         self.levels.retain(|_, amount| *amount != 0);
         let mut levels: Vec<Interval> = Vec::new();
         for ((partitions, condition, gpu_type), &amount) in &self.levels {
-            let partitions: Vec<_> = partitions.split(',').filter(|name| !name.is_empty()).map(str::to_owned).collect();
-            let (cpus, gpus) = if gpu_type.is_some() { (0.0, amount as f64) } else { (amount as f64, 0.0) };
+            let partitions: Vec<_> = partitions
+                .split(',')
+                .filter(|name| !name.is_empty())
+                .map(str::to_owned)
+                .collect();
+            let (cpus, gpus) = if gpu_type.is_some() {
+                (0.0, amount as f64)
+            } else {
+                (amount as f64, 0.0)
+            };
             let gpu_type = gpu_type.as_deref().unwrap_or_default().to_owned();
-            let level = Interval { partitions, gpu_type, condition: *condition, cpus, gpus, ..Interval::default() };
+            let level = Interval {
+                partitions,
+                gpu_type,
+                condition: *condition,
+                cpus,
+                gpus,
+                ..Interval::default()
+            };
             // GPUs with no type come just after the CPUs, and the ledger keeps the two as one level.
-            match levels.last_mut().filter(|last| Interval { cpus, gpus, ..(*last).clone() } == level) {
+            match levels.last_mut().filter(|last| {
+                Interval {
+                    cpus,
+                    gpus,
+                    ..(*last).clone()
+                } == level
+            }) {
                 Some(last) => last.gpus = gpus,
                 None => levels.push(level),
             }
@@ -116,7 +157,9 @@ impl Chronicle {
         let mut add = |gpu_type: Option<Name>, total: u64, used: u64| {
             let unused = condition.map(|condition| (condition, total.saturating_sub(used)));
             for (condition, amount) in unused.into_iter().chain([(Condition::Installed, total)]) {
-                let level = self.levels.entry((node.partition.clone(), condition, gpu_type.clone()));
+                let level =
+                    self.levels
+                        .entry((node.partition.clone(), condition, gpu_type.clone()));
                 *level.or_default() += sign * amount.min(u32::MAX.into()) as i64;
             }
         };
@@ -135,7 +178,9 @@ fn condition(node: &Node) -> Option<Condition> {
         Some(Condition::Maintenance)
     } else if (node.is_unavailable() || node.has(flag::FAIL)) && !is_leaving {
         Some(Condition::Down)
-    } else if node.has(flag::POWERED_DOWN | flag::POWERING_DOWN | flag::POWERING_UP) || node.is_unavailable() {
+    } else if node.has(flag::POWERED_DOWN | flag::POWERING_DOWN | flag::POWERING_UP)
+        || node.is_unavailable()
+    {
         Some(Condition::PoweredDown)
     } else if node.has(flag::RESERVED) {
         Some(Condition::ReservedIdle)

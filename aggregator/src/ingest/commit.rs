@@ -50,7 +50,16 @@ impl<'a> Commit<'a> {
         now_ms: i64,
     ) -> Self {
         let (transaction, senders) = (store.transaction(), HashMap::default());
-        Commit { store, transaction, view, reconcilers, chronicles, senders, now_ms, has_events: false }
+        Commit {
+            store,
+            transaction,
+            view,
+            reconcilers,
+            chronicles,
+            senders,
+            now_ms,
+            has_events: false,
+        }
     }
 
     pub fn add(&mut self, batch: Batch, cloud: &CloudConfig) -> Result<Ack> {
@@ -67,7 +76,10 @@ impl<'a> Commit<'a> {
         }
         let mut record = match self.senders.remove(&(name.clone(), id)) {
             Some(record) => record,
-            None => self.store.sender(&sender)?.unwrap_or(SenderRecord { sender, ..SenderRecord::default() }),
+            None => self.store.sender(&sender)?.unwrap_or(SenderRecord {
+                sender,
+                ..SenderRecord::default()
+            }),
         };
         record.heard_ms = self.now_ms;
         let mut cluster = Arc::unwrap_or_clone(self.view.remove(&name).unwrap_or_default());
@@ -89,19 +101,30 @@ impl<'a> Commit<'a> {
         if let Some(health) = batch.health {
             if role == Role::Controller && health.in_control && !health.blind {
                 // A restart or a failed write may have cut a snapshot short, and both start a new reconciler.
-                let reconciler = self.reconcilers.get(&name).filter(|_| cluster.record.controller == Some(id));
+                let reconciler = self
+                    .reconcilers
+                    .get(&name)
+                    .filter(|_| cluster.record.controller == Some(id));
                 want_snapshot = reconciler.is_none_or(|reconciler| {
-                    !reconciler.has_had_snapshot() || cluster.state.needs_snapshot() && !reconciler.in_snapshot()
+                    !reconciler.has_had_snapshot()
+                        || cluster.state.needs_snapshot() && !reconciler.in_snapshot()
                 });
-                if !want_snapshot && reconciler.is_some_and(|reconciler| !reconciler.in_snapshot()) {
-                    let behind = Some(health.time_ms - cluster.state.time_ms).filter(|behind| *behind > BACKLOG_MS);
-                    cluster.record.current_at_ms = self.now_ms - behind.unwrap_or(0).max(health.blocked_ms as i64);
+                if !want_snapshot && reconciler.is_some_and(|reconciler| !reconciler.in_snapshot())
+                {
+                    let behind = Some(health.time_ms - cluster.state.time_ms)
+                        .filter(|behind| *behind > BACKLOG_MS);
+                    cluster.record.current_at_ms =
+                        self.now_ms - behind.unwrap_or(0).max(health.blocked_ms as i64);
                 }
             }
             note_heartbeat(health, self.now_ms, &mut record, &mut cluster);
         }
 
-        let ack = Ack { sender_id: id, synced_number: record.number, want_snapshot };
+        let ack = Ack {
+            sender_id: id,
+            synced_number: record.number,
+            want_snapshot,
+        };
         self.transaction.put_cluster(&cluster.record);
         self.view.insert(name.clone(), Arc::new(cluster));
         self.senders.insert((name, id), record);
@@ -109,7 +132,9 @@ impl<'a> Commit<'a> {
     }
 
     pub fn finish(mut self) -> Result<View> {
-        self.senders.values().for_each(|record| self.transaction.put_sender(record));
+        self.senders
+            .values()
+            .for_each(|record| self.transaction.put_sender(record));
         self.transaction.commit(self.has_events)?;
         Ok(self.view)
     }
@@ -117,8 +142,20 @@ impl<'a> Commit<'a> {
     /// The live state follows the controller with the latest snapshot. Of any other, only job ends still matter.
     fn apply(&mut self, cluster: &mut ClusterView, sender: u64, events: Vec<Bytes>) -> Result<()> {
         let own = cluster.own(self.now_ms);
-        let ClusterView { record, state, steps, sample: last, unsampled, .. } = cluster;
-        let mut sampler = Sampler { last, unsampled, own, now: self.now_ms / 1000 };
+        let ClusterView {
+            record,
+            state,
+            steps,
+            sample: last,
+            unsampled,
+            ..
+        } = cluster;
+        let mut sampler = Sampler {
+            last,
+            unsampled,
+            own,
+            now: self.now_ms / 1000,
+        };
         let reconciler = self.reconcilers.entry(Name::new(&record.name)).or_default();
         let chronicle = match self.chronicles.entry(Name::new(&record.name)) {
             Entry::Occupied(known) => known.into_mut(),
@@ -128,29 +165,44 @@ impl<'a> Commit<'a> {
         let (mut differences, mut changes) = (Vec::new(), Vec::<Change>::new());
         // Decoded here and one by one, an event is in this core's cache, and so is the memory that the last one freed.
         for bytes in &events {
-            let Some(mut event) = decode(bytes, &mut record.totals) else { continue };
+            let Some(mut event) = decode(bytes, &mut record.totals) else {
+                continue;
+            };
             let time_ms = event.time_ms.clamp(0, self.now_ms + MAX_SKEW_MS);
             let is_as_sent = std::mem::replace(&mut event.time_ms, time_ms) == time_ms;
-            if matches!(event.kind, Some(Kind::SnapshotBegin(_))) && event.time_ms >= state.time_ms {
+            if matches!(event.kind, Some(Kind::SnapshotBegin(_))) && event.time_ms >= state.time_ms
+            {
                 record.controller = Some(sender);
             }
             if matches!(event.kind, Some(Kind::SnapshotEnd(_))) {
                 // Until now, nodes may have been all that knew of these jobs.
-                steps.keys().for_each(|(job, ..)| self.transaction.ask_to_join(&record.name, *job, self.now_ms));
+                steps.keys().for_each(|(job, ..)| {
+                    self.transaction
+                        .ask_to_join(&record.name, *job, self.now_ms)
+                });
             }
             // A controller that has just started reports ends before its first snapshot, which shows those jobs again.
-            let early_end = matches!(event.kind, Some(Kind::JobEnd(_))) && event.time_ms >= state.time_ms;
+            let early_end =
+                matches!(event.kind, Some(Kind::JobEnd(_))) && event.time_ms >= state.time_ms;
             if record.controller == Some(sender) || early_end {
                 reconciler.differences(state, event, &mut differences);
                 for event in differences.drain(..) {
                     let in_snapshot = reconciler.in_snapshot();
-                    sampler.before(event.time_ms / 1000, &record.name, state, in_snapshot, &mut self.transaction);
+                    sampler.before(
+                        event.time_ms / 1000,
+                        &record.name,
+                        state,
+                        in_snapshot,
+                        &mut self.transaction,
+                    );
                     if let Some(Kind::Cluster(row)) = &event.kind {
                         record.note_polling(row.polled, event.time_ms / 1000);
                     }
                     match event.kind {
                         // The reconciler makes up no job's row, and changes none.
-                        Some(Kind::Job(_) | Kind::JobEnd(_)) if is_as_sent => entry.push_encoded(&event, bytes),
+                        Some(Kind::Job(_) | Kind::JobEnd(_)) if is_as_sent => {
+                            entry.push_encoded(&event, bytes)
+                        }
                         _ => entry.push(&event),
                     }
                     state.apply(event, &mut changes);
@@ -162,15 +214,19 @@ impl<'a> Commit<'a> {
             chronicle.record(&changes, state, &mut self.transaction);
             for change in changes.drain(..) {
                 if let (Change::Ended(end), 1..) = (&change, record.steps_since_ms) {
-                    self.transaction.ask_to_join(&record.name, end.job.row.job_id, self.now_ms);
+                    self.transaction
+                        .ask_to_join(&record.name, end.job.row.job_id, self.now_ms);
                 }
                 feed.push(&change, state.time());
             }
         }
         chronicle.save(state.time(), &mut self.transaction);
         if entry.weight > 0 {
-            record.position = self.transaction.append(&record.name, record.position, state.time_ms, &entry);
-            self.transaction.put_feed(&record.name, record.position, &feed);
+            record.position =
+                self.transaction
+                    .append(&record.name, record.position, state.time_ms, &entry);
+            self.transaction
+                .put_feed(&record.name, record.position, &feed);
             cluster.weight += entry.weight;
         }
         Ok(())
@@ -179,15 +235,25 @@ impl<'a> Commit<'a> {
 
 /// Refusing an event that cannot be read would make its sender offer it for ever, and nothing after it.
 fn decode(bytes: &[u8], totals: &mut Totals) -> Option<Event> {
-    Event::decode(bytes).inspect_err(|_| totals.events_dropped += 1).ok()
+    Event::decode(bytes)
+        .inspect_err(|_| totals.events_dropped += 1)
+        .ok()
 }
 
 fn decode_all(events: &[Bytes], cluster: &mut ClusterView) -> Vec<Event> {
-    events.iter().filter_map(|bytes| decode(bytes, &mut cluster.record.totals)).collect()
+    events
+        .iter()
+        .filter_map(|bytes| decode(bytes, &mut cluster.record.totals))
+        .collect()
 }
 
 /// Drops what is a replay, and counts what the numbering shows to be missing.
-fn new_events(first: u64, mut events: Vec<Bytes>, sender: &mut SenderRecord, cluster: &mut ClusterView) -> Vec<Bytes> {
+fn new_events(
+    first: u64,
+    mut events: Vec<Bytes>,
+    sender: &mut SenderRecord,
+    cluster: &mut ClusterView,
+) -> Vec<Bytes> {
     if events.is_empty() {
         return events;
     }
@@ -202,10 +268,23 @@ fn new_events(first: u64, mut events: Vec<Bytes>, sender: &mut SenderRecord, clu
     events
 }
 
-fn note_heartbeat(mut health: Health, now_ms: i64, sender: &mut SenderRecord, cluster: &mut ClusterView) {
-    let mut old = sender.health.as_ref().and_then(|health| health.totals).unwrap_or_default();
+fn note_heartbeat(
+    mut health: Health,
+    now_ms: i64,
+    sender: &mut SenderRecord,
+    cluster: &mut ClusterView,
+) {
+    let mut old = sender
+        .health
+        .as_ref()
+        .and_then(|health| health.totals)
+        .unwrap_or_default();
     let new = health.totals.get_or_insert_default();
-    for ((total, old), new) in fields(&mut cluster.record.totals).into_iter().zip(fields(&mut old)).zip(fields(new)) {
+    for ((total, old), new) in fields(&mut cluster.record.totals)
+        .into_iter()
+        .zip(fields(&mut old))
+        .zip(fields(new))
+    {
         *new = (*new).max(*old);
         *total = total.saturating_add(*new - *old);
     }
@@ -214,6 +293,22 @@ fn note_heartbeat(mut health: Health, now_ms: i64, sender: &mut SenderRecord, cl
 }
 
 fn fields(totals: &mut Totals) -> [&mut u64; 7] {
-    let Totals { events_dropped, errors, hook_calls, hook_ns, lock_holds, lock_ns, sweeps } = totals;
-    [events_dropped, errors, hook_calls, hook_ns, lock_holds, lock_ns, sweeps]
+    let Totals {
+        events_dropped,
+        errors,
+        hook_calls,
+        hook_ns,
+        lock_holds,
+        lock_ns,
+        sweeps,
+    } = totals;
+    [
+        events_dropped,
+        errors,
+        hook_calls,
+        hook_ns,
+        lock_holds,
+        lock_ns,
+        sweeps,
+    ]
 }

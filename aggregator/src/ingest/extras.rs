@@ -22,16 +22,33 @@ const FREE_ROWS: usize = 2000;
 impl Ingest {
     /// Logs notices among a cluster's events, and returns once they are on disk.
     pub async fn notify(&self, cluster: String, notices: Vec<What>) -> Result<(), Status> {
-        let sender = Sender { cluster, role: Role::Aggregator.into(), ..Sender::default() };
+        let sender = Sender {
+            cluster,
+            role: Role::Aggregator.into(),
+            ..Sender::default()
+        };
         let events = Batch::pack(&Vec::from_iter(notices.into_iter().map(event)));
         let (connection, mut acks) = self.connect();
-        connection.send(Batch { sender: Some(sender), first_number: 1, events, health: None }).await?;
-        acks.recv().await.unwrap_or_else(|| Err(Status::unavailable("the daemon is stopping"))).map(drop)
+        connection
+            .send(Batch {
+                sender: Some(sender),
+                first_number: 1,
+                events,
+                health: None,
+            })
+            .await?;
+        acks.recv()
+            .await
+            .unwrap_or_else(|| Err(Status::unavailable("the daemon is stopping")))
+            .map(drop)
     }
 }
 
 fn event(what: What) -> Event {
-    Event { time_ms: 0, kind: Some(Kind::Notice(Notice { what: Some(what) })) }
+    Event {
+        time_ms: 0,
+        kind: Some(Kind::Notice(Notice { what: Some(what) })),
+    }
 }
 
 /// The notice that brings the state's prices up to date with the configuration, if they are not.
@@ -43,8 +60,14 @@ pub(super) fn new_prices(cluster: &ClusterView, config: &CloudConfig) -> Option<
 /// Only the controller moves the cluster's clock, so a notice takes the time of the event before it.
 pub(super) fn note(cluster: &mut ClusterView, events: Vec<Event>, transaction: &mut Transaction) {
     let (ClusterView { record, state, .. }, mut entry) = (cluster, EntryWriter::default());
-    for event in events.into_iter().filter(|event| matches!(event.kind, Some(Kind::Notice(_)))) {
-        let event = Event { time_ms: state.time_ms, ..event };
+    for event in events
+        .into_iter()
+        .filter(|event| matches!(event.kind, Some(Kind::Notice(_))))
+    {
+        let event = Event {
+            time_ms: state.time_ms,
+            ..event
+        };
         entry.push(&event);
         state.apply(event, &mut Vec::new());
     }
@@ -61,15 +84,27 @@ pub(super) struct Sampler<'a> {
 
 impl Sampler<'_> {
     /// Samples the state if an event at `time` is about to take it into another minute.
-    pub fn before(&mut self, time: i64, name: &str, state: &Cluster, in_snapshot: bool, transaction: &mut Transaction) {
+    pub fn before(
+        &mut self,
+        time: i64,
+        name: &str,
+        state: &Cluster,
+        in_snapshot: bool,
+        transaction: &mut Transaction,
+    ) {
         *self.unsampled += 1;
         let first = self.last.time == 0;
-        let due = if first { state.time() + 1 } else { (state.time() / SAMPLE_SECONDS + 1) * SAMPLE_SECONDS };
+        let due = if first {
+            state.time() + 1
+        } else {
+            (state.time() / SAMPLE_SECONDS + 1) * SAMPLE_SECONDS
+        };
         if time < due || due <= self.last.time {
             return;
         }
         // The first snapshot and statistics hold all that came before them, which must not count as one minute's.
-        let heard = state.scheduling.latest.is_some() || state.elastic.totals.watched_seconds >= GAP_SECONDS as u64;
+        let heard = state.scheduling.latest.is_some()
+            || state.elastic.totals.watched_seconds >= GAP_SECONDS as u64;
         let behind = self.now - time > 2 * SAMPLE_SECONDS && due % BACKLOG_SAMPLE_SECONDS != 0;
         let too_dear = behind && state.rows() > FREE_ROWS + *self.unsampled / 2;
         if first && (in_snapshot || !heard) || !first && too_dear {

@@ -86,13 +86,25 @@ impl Ingest {
             failing: false,
             next_expiry_ms: 0,
         };
-        Ok((Ingest(sender), thread::Builder::new().name("writer".into()).spawn(|| writer.run(deliveries))?))
+        Ok((
+            Ingest(sender),
+            thread::Builder::new()
+                .name("writer".into())
+                .spawn(|| writer.run(deliveries))?,
+        ))
     }
 
     /// Each batch that the connection is given gets one answer.
     pub fn connect(&self) -> (Connection, mpsc::Receiver<Result<Ack, Status>>) {
         let (acks, answers) = mpsc::channel(4 * QUEUE);
-        (Connection { ingest: self.clone(), acks, failed: Arc::default() }, answers)
+        (
+            Connection {
+                ingest: self.clone(),
+                acks,
+                failed: Arc::default(),
+            },
+            answers,
+        )
     }
 
     /// Wakes the writer now and then, so that old data expires even if nothing reports. Returns if it has died.
@@ -106,7 +118,8 @@ impl Ingest {
 impl Connection {
     pub async fn send(&self, batch: Batch) -> Result<(), Status> {
         let named = batch.sender.as_ref().is_some_and(|sender| {
-            let fits = |name: &str| name.len() <= MAX_NAME_BYTES && !name.contains(char::is_control);
+            let fits =
+                |name: &str| name.len() <= MAX_NAME_BYTES && !name.contains(char::is_control);
             !sender.cluster.is_empty() && fits(&sender.cluster) && fits(&sender.host)
         });
         if !named {
@@ -117,9 +130,24 @@ impl Connection {
         if !batch.events.is_empty() && !(1..1 << 62).contains(&batch.first_number) {
             return Err(Status::invalid_argument("events are numbered from 1"));
         }
-        let ack = self.acks.clone().reserve_owned().await.map_err(|_| Status::cancelled("the sender has gone"))?;
-        let delivery = Delivery { batch, reply: Reply { ack, failed: self.failed.clone() } };
-        self.ingest.0.send(Some(delivery)).await.map_err(|_| Status::unavailable("the daemon is stopping"))
+        let ack = self
+            .acks
+            .clone()
+            .reserve_owned()
+            .await
+            .map_err(|_| Status::cancelled("the sender has gone"))?;
+        let delivery = Delivery {
+            batch,
+            reply: Reply {
+                ack,
+                failed: self.failed.clone(),
+            },
+        };
+        self.ingest
+            .0
+            .send(Some(delivery))
+            .await
+            .map_err(|_| Status::unavailable("the daemon is stopping"))
     }
 
     /// Ends the stream of answers with an error.
@@ -143,9 +171,15 @@ impl Writer {
                 group.push(next);
             }
             group.retain(|delivery| !delivery.reply.failed.load(Ordering::Relaxed));
-            let (batches, replies): (Vec<_>, Vec<_>) = group.into_iter().map(|each| (each.batch, each.reply)).unzip();
+            let (batches, replies): (Vec<_>, Vec<_>) = group
+                .into_iter()
+                .map(|each| (each.batch, each.reply))
+                .unzip();
             match self.commit(batches) {
-                Ok(acks) => replies.into_iter().zip(acks).for_each(|(reply, ack)| drop(reply.ack.send(Ok(ack)))),
+                Ok(acks) => replies
+                    .into_iter()
+                    .zip(acks)
+                    .for_each(|(reply, ack)| drop(reply.ack.send(Ok(ack)))),
                 Err(error) => self.fail(&error, replies),
             }
         }
@@ -155,8 +189,17 @@ impl Writer {
 
     fn commit(&mut self, batches: Vec<Batch>) -> anyhow::Result<Vec<Ack>> {
         let view = self.view.borrow().clone();
-        let mut commit = Commit::new(&self.store, view, &mut self.reconcilers, &mut self.chronicles, now_ms());
-        let acks = batches.into_iter().map(|batch| commit.add(batch, &self.cloud)).collect::<anyhow::Result<_>>()?;
+        let mut commit = Commit::new(
+            &self.store,
+            view,
+            &mut self.reconcilers,
+            &mut self.chronicles,
+            now_ms(),
+        );
+        let acks = batches
+            .into_iter()
+            .map(|batch| commit.add(batch, &self.cloud))
+            .collect::<anyhow::Result<_>>()?;
         let mut view = commit.finish()?;
         self.checkpoint_if_due(&mut view);
         self.view.send_replace(view);
@@ -170,7 +213,9 @@ impl Writer {
     /// Nothing was published, so the state is still that of the last commit. Senders reconnect and send again.
     fn fail(&mut self, error: &anyhow::Error, replies: Vec<Reply>) {
         if !std::mem::replace(&mut self.failing, true) {
-            tracing::error!("cannot store events, which wait in the senders' spools meanwhile: {error:#}");
+            tracing::error!(
+                "cannot store events, which wait in the senders' spools meanwhile: {error:#}"
+            );
         }
         self.view.send_modify(|view| {
             for name in view.keys().cloned().collect::<Vec<_>>() {
@@ -182,7 +227,9 @@ impl Writer {
         self.chronicles.clear();
         for reply in replies {
             reply.failed.store(true, Ordering::Relaxed);
-            reply.ack.send(Err(Status::unavailable(format!("{error:#}"))));
+            reply
+                .ack
+                .send(Err(Status::unavailable(format!("{error:#}"))));
         }
     }
 
@@ -205,30 +252,55 @@ impl Writer {
     }
 
     fn tidy_history_if_due(&mut self) {
-        let (store, now, view) = (self.store.clone(), now_ms() / 1000, self.view.borrow().clone());
-        if self.tidier.as_ref().is_none_or(JoinHandle::is_finished) && store.history().needs_tidying(now, &view) {
+        let (store, now, view) = (
+            self.store.clone(),
+            now_ms() / 1000,
+            self.view.borrow().clone(),
+        );
+        if self.tidier.as_ref().is_none_or(JoinHandle::is_finished)
+            && store.history().needs_tidying(now, &view)
+        {
             let tidy = move || {
                 if let Err(error) = store.history().tidy(now, view) {
                     tracing::warn!("cannot seal recent jobs, so reports will be slower: {error}");
                 }
             };
-            self.tidier = thread::Builder::new().name("history".into()).spawn(tidy).ok();
+            self.tidier = thread::Builder::new()
+                .name("history".into())
+                .spawn(tidy)
+                .ok();
         }
     }
 
     fn checkpoint_if_due(&mut self, view: &mut View) {
-        if self.checkpointer.as_ref().is_some_and(|thread| !thread.is_finished()) {
+        if self
+            .checkpointer
+            .as_ref()
+            .is_some_and(|thread| !thread.is_finished())
+        {
             return;
         }
-        let due = view.iter().find(|(_, cluster)| cluster.weight >= CHECKPOINT_WEIGHT.max(cluster.state.rows()));
-        let Some((name, cluster)) = due.map(|(name, cluster)| (name.clone(), cluster.clone())) else { return };
+        let due = view
+            .iter()
+            .find(|(_, cluster)| cluster.weight >= CHECKPOINT_WEIGHT.max(cluster.state.rows()));
+        let Some((name, cluster)) = due.map(|(name, cluster)| (name.clone(), cluster.clone()))
+        else {
+            return;
+        };
         Arc::make_mut(&mut view[&name]).weight = 0;
         let store = self.store.clone();
         let write = move || {
-            if let Err(error) = store.write_checkpoint(&name, cluster.record.position, &cluster.state) {
-                tracing::warn!("cannot write a checkpoint, so the next start will be slower: {error:#}");
+            if let Err(error) =
+                store.write_checkpoint(&name, cluster.record.position, &cluster.state)
+            {
+                tracing::warn!(
+                    "cannot write a checkpoint, so the next start will be slower: {error:#}"
+                );
             }
         };
-        self.checkpointer = thread::Builder::new().name("checkpoint".into()).spawn(write).ok();
+        self.checkpointer = thread::Builder::new()
+            .name("checkpoint".into())
+            .spawn(write)
+            .ok();
     }
 }

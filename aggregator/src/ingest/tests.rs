@@ -24,27 +24,49 @@ use crate::{
 };
 
 pub fn open(dir: &Path, change: impl FnOnce(&mut Config)) -> Engine {
-    let mut config = Config { data_dir: dir.into(), ..Config::default() };
+    let mut config = Config {
+        data_dir: dir.into(),
+        ..Config::default()
+    };
     config.store.min_free_mib = 0;
     change(&mut config);
     Engine::open(config, Mode::Write).unwrap()
 }
 
 pub fn batch(id: u64, first_number: u64, events: &[Event]) -> Batch {
-    let sender = Sender { cluster: "c".into(), host: format!("host{id}"), role: Role::Controller.into(), id };
-    Batch { sender: Some(sender), first_number, events: Batch::pack(events), health: None }
+    let sender = Sender {
+        cluster: "c".into(),
+        host: format!("host{id}"),
+        role: Role::Controller.into(),
+        id,
+    };
+    Batch {
+        sender: Some(sender),
+        first_number,
+        events: Batch::pack(events),
+        health: None,
+    }
 }
 
 pub fn at(time: i64, kinds: impl IntoIterator<Item = Kind>) -> Vec<Event> {
-    kinds.into_iter().map(|kind| Event { time_ms: time * 1000, kind: Some(kind) }).collect()
+    kinds
+        .into_iter()
+        .map(|kind| Event {
+            time_ms: time * 1000,
+            kind: Some(kind),
+        })
+        .collect()
 }
 
 pub fn send(engine: &Engine, batch: Batch) -> Result<Ack, Status> {
     let (connection, mut acks) = engine.ingest.connect();
-    tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(async {
-        connection.send(batch).await?;
-        acks.recv().await.unwrap()
-    })
+    tokio::runtime::Builder::new_current_thread()
+        .build()
+        .unwrap()
+        .block_on(async {
+            connection.send(batch).await?;
+            acks.recv().await.unwrap()
+        })
 }
 
 pub fn cluster(engine: &Engine) -> ClusterView {
@@ -52,15 +74,36 @@ pub fn cluster(engine: &Engine) -> ClusterView {
 }
 
 fn heartbeat(id: u64, events_dropped: u64) -> Batch {
-    let totals = Some(Totals { events_dropped, ..Totals::default() });
-    Batch { health: Some(Health { in_control: true, totals, ..Health::default() }), ..batch(id, 0, &[]) }
+    let totals = Some(Totals {
+        events_dropped,
+        ..Totals::default()
+    });
+    Batch {
+        health: Some(Health {
+            in_control: true,
+            totals,
+            ..Health::default()
+        }),
+        ..batch(id, 0, &[])
+    }
 }
 
 /// The feed, read one response at a time, each from a new stream that resumes the last.
 fn feed(engine: &Engine) -> Vec<String> {
     let (mut lines, mut request) = (Vec::new(), StreamEventsRequest::default());
-    while let Some(response) = engine.query.events(&Viewer::Admin, request.clone()).unwrap().read().unwrap() {
-        lines.extend(response.events.iter().map(|event| format!("{}{} {}", event.job, event.node, event.kind)));
+    while let Some(response) = engine
+        .query
+        .events(&Viewer::Admin, request.clone())
+        .unwrap()
+        .read()
+        .unwrap()
+    {
+        lines.extend(
+            response
+                .events
+                .iter()
+                .map(|event| format!("{}{} {}", event.job, event.node, event.kind)),
+        );
         request.position = response.position;
     }
     lines
@@ -115,19 +158,66 @@ fn a_stream_resumes_within_a_large_batch() {
     let dir = tempfile::tempdir().unwrap();
     let engine = open(dir.path(), |_| {});
     let jobs = (1..=2500).map(|id| Kind::Job(pending(id, 100)));
-    send(&engine, batch(1, 1, &at(100, [SNAPSHOT_BEGIN].into_iter().chain(jobs)))).unwrap();
-    assert_eq!(feed(&engine), (1..=2500).map(|id| format!("{id} submitted")).collect::<Vec<_>>());
+    send(
+        &engine,
+        batch(1, 1, &at(100, [SNAPSHOT_BEGIN].into_iter().chain(jobs))),
+    )
+    .unwrap();
+    assert_eq!(
+        feed(&engine),
+        (1..=2500)
+            .map(|id| format!("{id} submitted"))
+            .collect::<Vec<_>>()
+    );
 }
 
 #[test]
 fn a_replaced_controller_adds_only_its_job_ends() {
     let dir = tempfile::tempdir().unwrap();
     let engine = open(dir.path(), |_| {});
-    send(&engine, batch(2, 1, &at(200, [SNAPSHOT_BEGIN, Kind::Job(pending(5, 190)), SNAPSHOT_END]))).unwrap();
+    send(
+        &engine,
+        batch(
+            2,
+            1,
+            &at(
+                200,
+                [SNAPSHOT_BEGIN, Kind::Job(pending(5, 190)), SNAPSHOT_END],
+            ),
+        ),
+    )
+    .unwrap();
     let end = Kind::JobEnd(ended(&running(&pending(2, 100), 100), COMPLETED, 110));
-    send(&engine, batch(1, 1, &at(110, [SNAPSHOT_BEGIN, Kind::Job(pending(1, 100)), SNAPSHOT_END, end]))).unwrap();
-    assert_eq!(feed(&engine), ["5 submitted", "2 submitted", "2 started", "2 ended"]);
-    assert_eq!(cluster(&engine).state.jobs.iter().map(|job| job.row.job_id).collect::<Vec<_>>(), [5]);
+    send(
+        &engine,
+        batch(
+            1,
+            1,
+            &at(
+                110,
+                [
+                    SNAPSHOT_BEGIN,
+                    Kind::Job(pending(1, 100)),
+                    SNAPSHOT_END,
+                    end,
+                ],
+            ),
+        ),
+    )
+    .unwrap();
+    assert_eq!(
+        feed(&engine),
+        ["5 submitted", "2 submitted", "2 started", "2 ended"]
+    );
+    assert_eq!(
+        cluster(&engine)
+            .state
+            .jobs
+            .iter()
+            .map(|job| job.row.job_id)
+            .collect::<Vec<_>>(),
+        [5]
+    );
     assert!(send(&engine, heartbeat(1, 0)).unwrap().want_snapshot);
     assert!(!send(&engine, heartbeat(2, 0)).unwrap().want_snapshot);
 }
@@ -136,14 +226,28 @@ fn a_replaced_controller_adds_only_its_job_ends() {
 fn an_end_that_arrives_ahead_of_its_row_in_a_snapshot_counts_once() {
     let row = ended(&running(&pending(2, 100), 100), COMPLETED, 110);
     let (end, shown) = (Kind::JobEnd(row.clone()), Kind::Job(row));
-    let snapshot = at(111, [SNAPSHOT_BEGIN, Kind::Job(pending(1, 100)), shown, SNAPSHOT_END]);
+    let snapshot = at(
+        111,
+        [
+            SNAPSHOT_BEGIN,
+            Kind::Job(pending(1, 100)),
+            shown,
+            SNAPSHOT_END,
+        ],
+    );
     let end = at(110, [end]);
     let from_its_own_controller = vec![batch(2, 1, &end), batch(2, 2, &snapshot)];
-    let from_the_last_one = vec![batch(2, 1, &snapshot[..2]), batch(1, 1, &end), batch(2, 3, &snapshot[2..])];
+    let from_the_last_one = vec![
+        batch(2, 1, &snapshot[..2]),
+        batch(1, 1, &end),
+        batch(2, 3, &snapshot[2..]),
+    ];
     let counters = |batches: Vec<Batch>| {
         let dir = tempfile::tempdir().unwrap();
         let engine = open(dir.path(), |_| {});
-        batches.into_iter().for_each(|batch| _ = send(&engine, batch).unwrap());
+        batches
+            .into_iter()
+            .for_each(|batch| _ = send(&engine, batch).unwrap());
         let state = cluster(&engine).state;
         let main = &state.counters.partitions["main"];
         [main.submitted, main.started, main.ended["COMPLETED"]]
@@ -156,9 +260,12 @@ fn an_end_that_arrives_ahead_of_its_row_in_a_snapshot_counts_once() {
 fn drops_add_up_over_senders_gaps_and_restarts() {
     let dir = tempfile::tempdir().unwrap();
     let engine = open(dir.path(), |_| {});
-    for batch in
-        [heartbeat(1, 3), batch(1, 1, &at(1, [SWEEP_END])), batch(1, 12, &at(1, [SWEEP_END])), heartbeat(2, 100)]
-    {
+    for batch in [
+        heartbeat(1, 3),
+        batch(1, 1, &at(1, [SWEEP_END])),
+        batch(1, 12, &at(1, [SWEEP_END])),
+        heartbeat(2, 100),
+    ] {
         send(&engine, batch).unwrap();
     }
     engine.close();
@@ -171,10 +278,24 @@ fn drops_add_up_over_senders_gaps_and_restarts() {
 fn an_event_that_cannot_be_read_is_counted_and_holds_up_no_other() {
     let dir = tempfile::tempdir().unwrap();
     let engine = open(dir.path(), |_| {});
-    let mut batch = batch(1, 1, &at(100, [SNAPSHOT_BEGIN, Kind::Job(pending(1, 100)), Kind::Job(pending(2, 100))]));
+    let mut batch = batch(
+        1,
+        1,
+        &at(
+            100,
+            [
+                SNAPSHOT_BEGIN,
+                Kind::Job(pending(1, 100)),
+                Kind::Job(pending(2, 100)),
+            ],
+        ),
+    );
     batch.events[1].truncate(9);
     assert_eq!(send(&engine, batch).unwrap().synced_number, 3);
-    assert_eq!((feed(&engine), cluster(&engine).record.totals.events_dropped), (vec!["2 submitted".into()], 1));
+    assert_eq!(
+        (feed(&engine), cluster(&engine).record.totals.events_dropped),
+        (vec!["2 submitted".into()], 1)
+    );
 }
 
 #[test]
@@ -183,12 +304,23 @@ fn a_checkpoint_of_many_chunks_gives_back_the_state() {
     let engine = open(dir.path(), |_| {});
     let jobs = (1..=2500).map(|id| {
         let mut row = pending(id, 100);
-        (row.owner.as_mut().unwrap().uid, row.request.as_mut().unwrap().cpus) = (id % 1500, id / 7);
+        (
+            row.owner.as_mut().unwrap().uid,
+            row.request.as_mut().unwrap().cpus,
+        ) = (id % 1500, id / 7);
         Kind::Job(row)
     });
-    send(&engine, batch(1, 1, &at(100, [SNAPSHOT_BEGIN].into_iter().chain(jobs)))).unwrap();
+    send(
+        &engine,
+        batch(1, 1, &at(100, [SNAPSHOT_BEGIN].into_iter().chain(jobs))),
+    )
+    .unwrap();
     let view = cluster(&engine);
-    engine.query.store.write_checkpoint("c", view.record.position, &view.state).unwrap();
+    engine
+        .query
+        .store
+        .write_checkpoint("c", view.record.position, &view.state)
+        .unwrap();
     let replayed = engine.query.store.replay("c", 100_000).unwrap();
     assert_eq!((replayed.weight, replayed.cluster), (0, view.state));
 }
@@ -197,16 +329,40 @@ fn a_checkpoint_of_many_chunks_gives_back_the_state() {
 fn a_search_finds_a_task_by_its_array_or_its_own_number() {
     let dir = tempfile::tempdir().unwrap();
     let engine = open(dir.path(), |_| {});
-    let task = JobRow { array_job_id: 300, array_task_id: Some(7), ..pending(4321, 100) };
-    for (number, kind) in (1..).zip([SNAPSHOT_BEGIN, Kind::Job(task), Kind::Job(pending(3000, 100))]) {
+    let task = JobRow {
+        array_job_id: 300,
+        array_task_id: Some(7),
+        ..pending(4321, 100)
+    };
+    for (number, kind) in (1..).zip([
+        SNAPSHOT_BEGIN,
+        Kind::Job(task),
+        Kind::Job(pending(3000, 100)),
+    ]) {
         send(&engine, batch(1, number, &at(100, [kind]))).unwrap();
     }
     let found = |id: &str| {
-        let request = StreamEventsRequest { job_ids: vec![id.into()], ..Default::default() };
-        let events = engine.query.events(&Viewer::Admin, request).unwrap().read().unwrap().unwrap().events;
-        events.into_iter().map(|event| event.job).collect::<String>()
+        let request = StreamEventsRequest {
+            job_ids: vec![id.into()],
+            ..Default::default()
+        };
+        let events = engine
+            .query
+            .events(&Viewer::Admin, request)
+            .unwrap()
+            .read()
+            .unwrap()
+            .unwrap()
+            .events;
+        events
+            .into_iter()
+            .map(|event| event.job)
+            .collect::<String>()
     };
-    assert_eq!(["300", "300_7", "4321", "3000", "300_8", "30"].map(found), ["300_7", "300_7", "300_7", "3000", "", ""]);
+    assert_eq!(
+        ["300", "300_7", "4321", "3000", "300_8", "30"].map(found),
+        ["300_7", "300_7", "300_7", "3000", "", ""]
+    );
 }
 
 #[test]
@@ -222,7 +378,10 @@ fn a_full_disk_acknowledges_nothing() {
 fn a_batch_without_a_cluster_is_refused() {
     let dir = tempfile::tempdir().unwrap();
     let refusal = send(&open(dir.path(), |_| {}), Batch::default()).unwrap_err();
-    assert!(refusal.message().contains("must name its cluster"), "{refusal}");
+    assert!(
+        refusal.message().contains("must name its cluster"),
+        "{refusal}"
+    );
 }
 
 #[test]
@@ -230,13 +389,40 @@ fn old_events_expire_but_the_state_and_later_moments_stay_whole() {
     let dir = tempfile::tempdir().unwrap();
     let engine = open(dir.path(), |_| {});
     let days_ago = |days: i64| crate::model::now_ms() / 1000 - days * 86_400;
-    send(&engine, batch(1, 1, &at(days_ago(120), [SNAPSHOT_BEGIN, Kind::Job(pending(1, 100))]))).unwrap();
-    let early = engine.query.events(&Viewer::Admin, Default::default()).unwrap().read().unwrap().unwrap().position;
+    send(
+        &engine,
+        batch(
+            1,
+            1,
+            &at(days_ago(120), [SNAPSHOT_BEGIN, Kind::Job(pending(1, 100))]),
+        ),
+    )
+    .unwrap();
+    let early = engine
+        .query
+        .events(&Viewer::Admin, Default::default())
+        .unwrap()
+        .read()
+        .unwrap()
+        .unwrap()
+        .position;
     for (number, days) in [(3, 100), (4, 95), (5, 10)] {
-        send(&engine, batch(1, number, &at(days_ago(days), [Kind::Job(pending(number as u32, 100))]))).unwrap();
+        send(
+            &engine,
+            batch(
+                1,
+                number,
+                &at(days_ago(days), [Kind::Job(pending(number as u32, 100))]),
+            ),
+        )
+        .unwrap();
         let view = cluster(&engine);
         if days != 95 {
-            engine.query.store.write_checkpoint("c", view.record.position, &view.state).unwrap();
+            engine
+                .query
+                .store
+                .write_checkpoint("c", view.record.position, &view.state)
+                .unwrap();
         }
     }
     engine.close();
@@ -245,10 +431,30 @@ fn old_events_expire_but_the_state_and_later_moments_stay_whole() {
     send(&engine, heartbeat(1, 0)).unwrap();
     assert_eq!(feed(&engine), ["4 submitted", "5 submitted"]);
     let jobs_at = |at_time| {
-        let sights = engine.query.sights(&Viewer::Admin, Some(&Scope { clusters: Vec::new(), at_time }));
-        sights.map(|sights| sights[0].state.jobs.len()).map_err(|status| status.code())
+        let sights = engine.query.sights(
+            &Viewer::Admin,
+            Some(&Scope {
+                clusters: Vec::new(),
+                at_time,
+            }),
+        );
+        sights
+            .map(|sights| sights[0].state.jobs.len())
+            .map_err(|status| status.code())
     };
-    assert_eq!([0, days_ago(89), days_ago(110)].map(jobs_at), [Ok(4), Ok(3), Err(Code::OutOfRange)]);
-    let resumed = engine.query.events(&Viewer::Admin, StreamEventsRequest { position: early, ..Default::default() });
-    assert_eq!(resumed.err().map(|status| status.code()), Some(Code::OutOfRange));
+    assert_eq!(
+        [0, days_ago(89), days_ago(110)].map(jobs_at),
+        [Ok(4), Ok(3), Err(Code::OutOfRange)]
+    );
+    let resumed = engine.query.events(
+        &Viewer::Admin,
+        StreamEventsRequest {
+            position: early,
+            ..Default::default()
+        },
+    );
+    assert_eq!(
+        resumed.err().map(|status| status.code()),
+        Some(Code::OutOfRange)
+    );
 }

@@ -24,11 +24,19 @@ const EXPIRY_PERIOD: Duration = Duration::from_secs(86_400);
 const ABANDONED_MS: i64 = 3_600_000;
 const MAX_NAME_BYTES: usize = 255;
 
-pub(super) fn apply(cluster: &mut ClusterView, events: Vec<Event>, transaction: &mut Transaction, now_ms: i64) {
+pub(super) fn apply(
+    cluster: &mut ClusterView,
+    events: Vec<Event>,
+    transaction: &mut Transaction,
+    now_ms: i64,
+) {
     let ClusterView { record, steps, .. } = cluster;
     for event in events {
-        let Some(Kind::StepUsage(mut step)) = event.kind else { continue };
-        if step.node.len().max(step.user.len()) > MAX_NAME_BYTES || !(1..=now_ms + MAX_SKEW_MS).contains(&step.start_ms)
+        let Some(Kind::StepUsage(mut step)) = event.kind else {
+            continue;
+        };
+        if step.node.len().max(step.user.len()) > MAX_NAME_BYTES
+            || !(1..=now_ms + MAX_SKEW_MS).contains(&step.start_ms)
         {
             record.totals.events_dropped += 1;
             continue;
@@ -55,18 +63,30 @@ fn running(step: &StepUsage, now_ms: i64) -> RunningStep {
     let sane = |load: f32| if load.is_finite() { load.max(0.0) } else { 0.0 };
     RunningStep {
         // One from a spool is old news.
-        heard_ms: if now_ms - step.time_ms > MAX_SKEW_MS { step.time_ms } else { now_ms },
+        heard_ms: if now_ms - step.time_ms > MAX_SKEW_MS {
+            step.time_ms
+        } else {
+            now_ms
+        },
         job_cpus: step.job_cpus,
         cpu_load: (step.time_ms - step.start_ms >= 1000).then(|| sane(step.cpu_load)),
         memory_bytes: step.memory_bytes,
-        gpu_load: step.gpu.filter(|gpu| gpu.busy_ms.is_some()).map(|gpu| sane(gpu.load)),
+        gpu_load: step
+            .gpu
+            .filter(|gpu| gpu.busy_ms.is_some())
+            .map(|gpu| sane(gpu.load)),
     }
 }
 
 /// Once a minute, gives up on the steps of nodes that have fallen silent.
 pub(super) fn forget_silent(cluster: &mut ClusterView, transaction: &mut Transaction, now_ms: i64) {
     if std::mem::replace(&mut cluster.steps_checked_minute, now_ms / 60_000) != now_ms / 60_000 {
-        for (place, _) in cluster.steps.clone().iter().filter(|(_, step)| now_ms - step.heard_ms > SILENT_MS) {
+        for (place, _) in cluster
+            .steps
+            .clone()
+            .iter()
+            .filter(|(_, step)| now_ms - step.heard_ms > SILENT_MS)
+        {
             cluster.steps.remove(place);
             transaction.ask_to_join(&cluster.record.name, place.0, now_ms);
         }
@@ -90,15 +110,30 @@ impl Joiner {
                     .iter()
                     .filter(|(_, cluster)| cluster.record.steps_since_ms > 0)
                     .try_for_each(|(name, _)| join(&store, &view, name, expire));
-                expire_at = if expire { began + EXPIRY_PERIOD } else { expire_at };
-                if let (Err(error), false) = (&outcome, std::mem::replace(&mut failed, outcome.is_err())) {
-                    tracing::warn!("cannot join usage to jobs, so efficiency in reports lags: {error:#}");
+                expire_at = if expire {
+                    began + EXPIRY_PERIOD
+                } else {
+                    expire_at
+                };
+                if let (Err(error), false) =
+                    (&outcome, std::mem::replace(&mut failed, outcome.is_err()))
+                {
+                    tracing::warn!(
+                        "cannot join usage to jobs, so efficiency in reports lags: {error:#}"
+                    );
                 }
                 // However fast jobs end, joining leaves most of a core to others.
-                thread::sleep((began.elapsed() - GATHER).saturating_mul(3).min(LONGEST_REST));
+                thread::sleep(
+                    (began.elapsed() - GATHER)
+                        .saturating_mul(3)
+                        .min(LONGEST_REST),
+                );
             }
         };
-        Ok(Joiner(Some((wake, thread::Builder::new().name("usage".into()).spawn(work)?))))
+        Ok(Joiner(Some((
+            wake,
+            thread::Builder::new().name("usage".into()).spawn(work)?,
+        ))))
     }
 
     pub fn wake(&self) {
@@ -115,7 +150,12 @@ impl Drop for Joiner {
     }
 }
 
-fn join(store: &Store, view: &watch::Receiver<View>, name: &Name, expire: bool) -> anyhow::Result<()> {
+fn join(
+    store: &Store,
+    view: &watch::Receiver<View>,
+    name: &Name,
+    expire: bool,
+) -> anyhow::Result<()> {
     let live = || {
         let cluster = view.borrow().get(name)?.clone();
         let heard_ms = cluster.record.current_at_ms.max(cluster.state.time_ms);
@@ -123,7 +163,10 @@ fn join(store: &Store, view: &watch::Receiver<View>, name: &Name, expire: bool) 
     };
     while store.join_usage(name, live)? {}
     if expire {
-        store.expire_steps(name, now_ms() - i64::from(store.config.keep_events_days.get()) * 86_400_000)?;
+        store.expire_steps(
+            name,
+            now_ms() - i64::from(store.config.keep_events_days.get()) * 86_400_000,
+        )?;
     }
     Ok(())
 }

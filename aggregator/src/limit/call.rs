@@ -47,24 +47,44 @@ struct Held {
 
 impl Call {
     pub(super) fn new(open: OwnedSemaphorePermit, turns: Arc<Semaphore>) -> Self {
-        Call { _open: Some(open), turns: OwnTurns(Some(turns)), cut: None }
+        Call {
+            _open: Some(open),
+            turns: OwnTurns(Some(turns)),
+            cut: None,
+        }
     }
 
     /// Cuts the call short once `cut` gives a reason.
     pub fn until(self, cut: impl Future<Output = Status> + Send + 'static) -> Self {
-        Call { cut: Some(Box::pin(cut)), ..self }
+        Call {
+            cut: Some(Box::pin(cut)),
+            ..self
+        }
     }
 
     /// Runs the handler in the caller's turn.
     pub async fn answer(self, handler: impl Future<Output = Response<Body>>) -> Response<Body> {
         let response = self.turns.clone().run(handler).await;
-        let trailers = response.headers().get("content-type").is_some_and(|kind| kind == "application/grpc");
-        response.map(|body| Body::new(Held { body, call: self, trailers }))
+        let trailers = response
+            .headers()
+            .get("content-type")
+            .is_some_and(|kind| kind == "application/grpc");
+        response.map(|body| {
+            Body::new(Held {
+                body,
+                call: self,
+                trailers,
+            })
+        })
     }
 
     /// Lets a request's body go on only as long as the call does.
     pub fn guard(self, body: Body) -> Body {
-        Body::new(Held { body, call: self, trailers: false })
+        Body::new(Held {
+            body,
+            call: self,
+            trailers: false,
+        })
     }
 }
 
@@ -72,15 +92,24 @@ impl http_body::Body for Held {
     type Data = Bytes;
     type Error = Status;
 
-    fn poll_frame(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
-        let Some(Poll::Ready(reason)) = self.call.cut.as_mut().map(|cut| cut.as_mut().poll(context)) else {
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        context: &mut Context,
+    ) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
+        let Some(Poll::Ready(reason)) =
+            self.call.cut.as_mut().map(|cut| cut.as_mut().poll(context))
+        else {
             return Pin::new(&mut self.body)
                 .poll_frame(context)
                 .map_err(|error| Status::from_error(error.into_inner()));
         };
         (self.call, self.body) = (Call::default(), Body::empty());
         let mut trailers = HeaderMap::new();
-        let last = if self.trailers { reason.add_header(&mut trailers) } else { Err(reason) };
+        let last = if self.trailers {
+            reason.add_header(&mut trailers)
+        } else {
+            Err(reason)
+        };
         Poll::Ready(Some(last.map(|()| Frame::trailers(trailers))))
     }
 

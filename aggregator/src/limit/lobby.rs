@@ -36,23 +36,39 @@ pub struct Place {
 
 impl Lobby {
     pub fn new(size: u32) -> Self {
-        Lobby(Arc::new(Mutex::new(Room { size: size as usize, taken: 0, arrivals: 0, by_source: HashMap::new() })))
+        Lobby(Arc::new(Mutex::new(Room {
+            size: size as usize,
+            taken: 0,
+            arrivals: 0,
+            by_source: HashMap::new(),
+        })))
     }
 
     pub fn enter(&self, source: Source) -> Place {
         let mut room = self.lock();
         (room.arrivals, room.taken) = (room.arrivals + 1, room.taken + 1);
         let (number, evicted) = (room.arrivals, Arc::new(Notify::new()));
-        room.by_source.entry(source).or_default().insert(number, evicted.clone());
+        room.by_source
+            .entry(source)
+            .or_default()
+            .insert(number, evicted.clone());
         if room.taken > room.size {
-            let oldest =
-                room.by_source.iter().filter_map(|(source, own)| Some((*source, own.len(), *own.keys().next()?)));
+            let oldest = room
+                .by_source
+                .iter()
+                .filter_map(|(source, own)| Some((*source, own.len(), *own.keys().next()?)));
             let loser = oldest.max_by_key(|(_, count, number)| (*count, Reverse(*number)));
-            if let Some(evicted) = loser.and_then(|(source, _, number)| room.remove(source, number)) {
+            if let Some(evicted) = loser.and_then(|(source, _, number)| room.remove(source, number))
+            {
                 evicted.notify_one();
             }
         }
-        Place { lobby: self.clone(), source, number, evicted }
+        Place {
+            lobby: self.clone(),
+            source,
+            number,
+            evicted,
+        }
     }
 
     fn lock(&self) -> MutexGuard<'_, Room> {
@@ -104,7 +120,9 @@ mod tests {
     use super::*;
 
     fn evicted(place: &Place) -> bool {
-        pin!(place.hold(pending::<()>())).poll(&mut Context::from_waker(Waker::noop())).is_ready()
+        pin!(place.hold(pending::<()>()))
+            .poll(&mut Context::from_waker(Waker::noop()))
+            .is_ready()
     }
 
     #[test]
@@ -113,7 +131,10 @@ mod tests {
         let early = lobby.enter(Source::Uid(1));
         let flood: Vec<_> = (0..4).map(|_| lobby.enter(Source::Uid(2))).collect();
         let late = lobby.enter(Source::Uid(3));
-        assert_eq!(flood.iter().map(evicted).collect::<Vec<_>>(), [true, true, true, false]);
+        assert_eq!(
+            flood.iter().map(evicted).collect::<Vec<_>>(),
+            [true, true, true, false]
+        );
         assert!(!evicted(&early) && !evicted(&late));
     }
 

@@ -62,8 +62,18 @@ impl Limits {
         Limits {
             lobby: Lobby::new(config.unidentified_connections),
             http: Lobby::new(config.http_connections),
-            senders: Pool::new(config.sender_connections, "senders have", "connections open", "sender_connections"),
-            readers: Pool::new(config.reader_connections, "readers have", "connections open", "reader_connections"),
+            senders: Pool::new(
+                config.sender_connections,
+                "senders have",
+                "connections open",
+                "sender_connections",
+            ),
+            readers: Pool::new(
+                config.reader_connections,
+                "readers have",
+                "connections open",
+                "reader_connections",
+            ),
             exports: Pool::new(config.exports, "readers have", "exports running", "exports"),
             shares: Mutex::default(),
             config: config.clone(),
@@ -71,15 +81,21 @@ impl Limits {
     }
 
     pub fn sender_seat(&self) -> Result<Seat, Status> {
-        Ok(Seat { _permits: vec![self.senders.take()?] })
+        Ok(Seat {
+            _permits: vec![self.senders.take()?],
+        })
     }
 
     pub fn reader_seat(&self, caller: &str) -> Result<Seat, Status> {
-        Ok(Seat { _permits: vec![self.share(caller).connections.take()?, self.readers.take()?] })
+        Ok(Seat {
+            _permits: vec![self.share(caller).connections.take()?, self.readers.take()?],
+        })
     }
 
     pub fn export(&self, caller: &str) -> Result<Seat, Status> {
-        Ok(Seat { _permits: vec![self.share(caller).exports.take()?, self.exports.take()?] })
+        Ok(Seat {
+            _permits: vec![self.share(caller).exports.take()?, self.exports.take()?],
+        })
     }
 
     pub fn call(&self, caller: &str) -> Result<Call, Status> {
@@ -91,13 +107,30 @@ impl Limits {
         let new = || {
             let (config, who) = (&self.config, format!("{caller} has"));
             Arc::new(Share {
-                connections: Pool::new(config.connections_per_user, &who, "connections open", "connections_per_user"),
+                connections: Pool::new(
+                    config.connections_per_user,
+                    &who,
+                    "connections open",
+                    "connections_per_user",
+                ),
                 calls: Pool::new(config.calls_per_user, &who, "calls open", "calls_per_user"),
-                exports: Pool::new(config.exports.div_ceil(4), &who, "exports running", "exports"),
-                running: Arc::new(Semaphore::new(config.running_queries.get().div_ceil(2) as usize)),
+                exports: Pool::new(
+                    config.exports.div_ceil(4),
+                    &who,
+                    "exports running",
+                    "exports",
+                ),
+                running: Arc::new(Semaphore::new(
+                    config.running_queries.get().div_ceil(2) as usize
+                )),
             })
         };
-        self.shares.lock().unwrap_or_else(PoisonError::into_inner).entry(caller.into()).or_insert_with(new).clone()
+        self.shares
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .entry(caller.into())
+            .or_insert_with(new)
+            .clone()
     }
 }
 
@@ -105,25 +138,41 @@ impl Turns {
     pub fn new(config: &LimitsConfig) -> Self {
         Turns {
             running: Arc::new(Semaphore::new(config.running_queries.get() as usize)),
-            waiting: Pool::new(config.waiting_queries, "the daemon has", "queries waiting", "waiting_queries"),
+            waiting: Pool::new(
+                config.waiting_queries,
+                "the daemon has",
+                "queries waiting",
+                "waiting_queries",
+            ),
         }
     }
 
     /// Waits in line, unless the line is too long.
     pub async fn take(&self) -> Result<OwnedSemaphorePermit, Status> {
         let _waiting = self.waiting.take()?;
-        self.running.clone().acquire_owned().await.map_err(|error| Status::internal(error.to_string()))
+        self.running
+            .clone()
+            .acquire_owned()
+            .await
+            .map_err(|error| Status::internal(error.to_string()))
     }
 }
 
 impl Pool {
     fn new(size: u32, who: &str, what: &str, key: &str) -> Self {
-        let refusal = format!("{who} {size} {what}, which is the limit (limits.{key}); try again later");
-        Pool { free: Arc::new(Semaphore::new(size as usize)), refusal }
+        let refusal =
+            format!("{who} {size} {what}, which is the limit (limits.{key}); try again later");
+        Pool {
+            free: Arc::new(Semaphore::new(size as usize)),
+            refusal,
+        }
     }
 
     fn take(&self) -> Result<OwnedSemaphorePermit, Status> {
-        self.free.clone().try_acquire_owned().map_err(|_| Status::resource_exhausted(&self.refusal))
+        self.free
+            .clone()
+            .try_acquire_owned()
+            .map_err(|_| Status::resource_exhausted(&self.refusal))
     }
 }
 
@@ -133,13 +182,27 @@ pub fn claim_descriptors(config: &mut LimitsConfig) -> nix::Result<()> {
     let (_, allowed) = getrlimit(Resource::RLIMIT_NOFILE)?;
     setrlimit(Resource::RLIMIT_NOFILE, allowed, allowed)?;
     let room = allowed - RESERVED_DESCRIPTORS.min(allowed / 2);
-    let LimitsConfig { sender_connections, reader_connections, unidentified_connections, http_connections, .. } =
-        config;
-    let limits = [sender_connections, reader_connections, unidentified_connections, http_connections];
+    let LimitsConfig {
+        sender_connections,
+        reader_connections,
+        unidentified_connections,
+        http_connections,
+        ..
+    } = config;
+    let limits = [
+        sender_connections,
+        reader_connections,
+        unidentified_connections,
+        http_connections,
+    ];
     let wanted: u64 = limits.iter().map(|limit| u64::from(**limit)).sum();
     if wanted > room {
-        limits.into_iter().for_each(|limit| *limit = (u64::from(*limit) * room / wanted) as u32);
-        config.connections_per_user = config.connections_per_user.min(config.reader_connections.div_ceil(2));
+        limits
+            .into_iter()
+            .for_each(|limit| *limit = (u64::from(*limit) * room / wanted) as u32);
+        config.connections_per_user = config
+            .connections_per_user
+            .min(config.reader_connections.div_ceil(2));
         tracing::warn!(
             "only {allowed} files may be open, so only {} senders can connect; raise the limit (LimitNOFILE=) to {}",
             config.sender_connections,
@@ -162,21 +225,47 @@ mod tests {
     #[test]
     fn one_caller_gets_only_a_share_of_the_exports() {
         let limits = Limits::new(&LimitsConfig::default());
-        let mut running: Vec<_> = ["a", "a", "b", "b", "c", "c", "d"].map(|who| limits.export(who).unwrap()).into();
-        assert!(limits.export("a").is_err_and(|refusal| refusal.message().starts_with("a has 2 exports")));
+        let mut running: Vec<_> = ["a", "a", "b", "b", "c", "c", "d"]
+            .map(|who| limits.export(who).unwrap())
+            .into();
+        assert!(
+            limits
+                .export("a")
+                .is_err_and(|refusal| refusal.message().starts_with("a has 2 exports"))
+        );
         running.push(limits.export("e").unwrap());
-        assert!(limits.export("f").is_err_and(|refusal| refusal.message().starts_with("readers have 8 exports")));
+        assert!(
+            limits
+                .export("f")
+                .is_err_and(|refusal| refusal.message().starts_with("readers have 8 exports"))
+        );
         running.remove(0);
         assert!(limits.export("a").is_ok());
     }
 
     #[tokio::test]
     async fn queries_wait_their_turn_until_the_line_is_full() {
-        let config = LimitsConfig { running_queries: NonZeroU32::MIN, waiting_queries: 1, ..LimitsConfig::default() };
+        let config = LimitsConfig {
+            running_queries: NonZeroU32::MIN,
+            waiting_queries: 1,
+            ..LimitsConfig::default()
+        };
         let turns = Turns::new(&config);
         let (first, mut second) = (turns.take().await.unwrap(), pin!(turns.take()));
-        assert!(second.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending());
-        assert!(turns.take().await.unwrap_err().message().contains("limits.waiting_queries"));
+        assert!(
+            second
+                .as_mut()
+                .poll(&mut Context::from_waker(Waker::noop()))
+                .is_pending()
+        );
+        assert!(
+            turns
+                .take()
+                .await
+                .unwrap_err()
+                .message()
+                .contains("limits.waiting_queries")
+        );
         drop(first);
         assert!(second.await.is_ok());
     }

@@ -41,17 +41,30 @@ impl Cluster {
         }
         array.missing = &array.waiting - &listed;
         if !new.is_empty() {
-            self.emit(Change::Submitted { job: job.clone(), count: new.len() }, changes);
+            self.emit(
+                Change::Submitted {
+                    job: job.clone(),
+                    count: new.len(),
+                },
+                changes,
+            );
         }
         if finished {
-            self.end_tasks(job.row.array_job_id, &listed, job_state::outcome(job.row.state), changes);
+            self.end_tasks(
+                job.row.array_job_id,
+                &listed,
+                job_state::outcome(job.row.state),
+                changes,
+            );
         }
         self.put_job(job.row.job_id, Some(job), changes);
     }
 
     /// Notes that a job has a record of its own. False if it was already counted as one of a pending array.
     pub(super) fn claim_task(&mut self, job: &Job) -> bool {
-        let Some(task) = job.row.array_task_id else { return true };
+        let Some(task) = job.row.array_task_id else {
+            return true;
+        };
         let array = self.array(job.row.array_job_id);
         array.waiting.remove(task);
         array.missing.remove(task);
@@ -64,21 +77,39 @@ impl Cluster {
 
     /// Whether a task has yet to get a record or an end; `None` if it is of no array that is known to have it.
     pub(super) fn is_task_waiting(&self, job: &Job) -> Option<bool> {
-        let (array, task) = (self.jobs.arrays.get(&job.row.array_job_id)?, job.row.array_task_id?);
-        array.known.contains(task).then(|| array.waiting.contains(task))
+        let (array, task) = (
+            self.jobs.arrays.get(&job.row.array_job_id)?,
+            job.row.array_task_id?,
+        );
+        array
+            .known
+            .contains(task)
+            .then(|| array.waiting.contains(task))
     }
 
     pub(super) fn forget_pending_array(&mut self, job: &Job, changes: &mut Vec<Change>) {
-        self.end_tasks(job.row.array_job_id, &job.task_set(), job_state::LOST, changes);
+        self.end_tasks(
+            job.row.array_job_id,
+            &job.task_set(),
+            job_state::LOST,
+            changes,
+        );
     }
 
     /// Whether the end of a sweep would change anything.
     pub(super) fn has_missing_tasks(&self) -> bool {
-        self.jobs.arrays.values().any(|array| !array.missing.is_empty())
+        self.jobs
+            .arrays
+            .values()
+            .any(|array| !array.missing.is_empty())
     }
 
     pub(super) fn settle_arrays(&mut self, changes: &mut Vec<Change>) {
-        let unsettled = self.jobs.arrays.iter().filter(|(_, array)| !array.missing.is_empty());
+        let unsettled = self
+            .jobs
+            .arrays
+            .iter()
+            .filter(|(_, array)| !array.missing.is_empty());
         for id in unsettled.map(|(id, _)| *id).collect::<Vec<_>>() {
             let array = self.array(id);
             let cancelled = &array.missing & &array.doubted;
@@ -88,8 +119,14 @@ impl Cluster {
     }
 
     /// Keeps an array for as long as it has records.
-    pub(super) fn link_array(&mut self, before: Option<&Job>, after: Option<&Job>, changes: &mut Vec<Change>) {
-        let array_of = |job: Option<&Job>| job.map(|job| job.row.array_job_id).filter(|id| *id != 0);
+    pub(super) fn link_array(
+        &mut self,
+        before: Option<&Job>,
+        after: Option<&Job>,
+        changes: &mut Vec<Change>,
+    ) {
+        let array_of =
+            |job: Option<&Job>| job.map(|job| job.row.array_job_id).filter(|id| *id != 0);
         let (before, after) = (array_of(before), array_of(after));
         if before == after {
             return;
@@ -109,20 +146,37 @@ impl Cluster {
     }
 
     /// Ends those of `tasks` that are still waiting.
-    fn end_tasks(&mut self, id: u32, tasks: &RoaringBitmap, state: &'static str, changes: &mut Vec<Change>) {
+    fn end_tasks(
+        &mut self,
+        id: u32,
+        tasks: &RoaringBitmap,
+        state: &'static str,
+        changes: &mut Vec<Change>,
+    ) {
         let now = self.time();
         let array = self.array(id);
         let tasks = tasks & &array.waiting;
-        let Some(template) = array.template.clone().filter(|_| !tasks.is_empty()) else { return };
+        let Some(template) = array.template.clone().filter(|_| !tasks.is_empty()) else {
+            return;
+        };
         array.waiting -= &tasks;
         array.missing -= &tasks;
 
         let mut job = (*template).clone();
         job.tasks = tasks.len() as u32;
-        job.row.array = Some(Box::new(PendingArray { task_ranges: model::tasks::to_ranges(&tasks), max_running: 0 }));
+        job.row.array = Some(Box::new(PendingArray {
+            task_ranges: model::tasks::to_ranges(&tasks),
+            max_running: 0,
+        }));
         let seen = job_state::is_finished(job.row.state) && job.row.end_time > 0;
         let time = if seen { job.row.end_time } else { now };
-        let end = End { job: Arc::new(job), time, state, inferred: state == job_state::LOST, repeat: false };
+        let end = End {
+            job: Arc::new(job),
+            time,
+            state,
+            inferred: state == job_state::LOST,
+            repeat: false,
+        };
         self.emit(Change::Ended(end), changes);
     }
 

@@ -17,7 +17,10 @@ pub(super) struct ById<T> {
 
 impl<T> Default for ById<T> {
     fn default() -> Self {
-        ById { pages: Arc::default(), len: 0 }
+        ById {
+            pages: Arc::default(),
+            len: 0,
+        }
     }
 }
 
@@ -56,13 +59,20 @@ impl<T: Clone> ById<T> {
     pub fn starting_at(&self, id: u32) -> impl Iterator<Item = &T> {
         let (Ok(first) | Err(first)) = self.place(id);
         let pages = self.pages.range(first..);
-        pages.flat_map(move |(number, page)| page[id.saturating_sub(number * PAGE) as usize..].iter().flatten())
+        pages.flat_map(move |(number, page)| {
+            page[id.saturating_sub(number * PAGE) as usize..]
+                .iter()
+                .flatten()
+        })
     }
 
     fn place(&self, id: u32) -> Result<usize, usize> {
         let number = id / PAGE;
         // Most jobs are recent, and where no later page is missing no search is needed.
-        let later = self.pages.back().and_then(|last| last.0.checked_sub(number));
+        let later = self
+            .pages
+            .back()
+            .and_then(|last| last.0.checked_sub(number));
         match later.and_then(|later| self.pages.len().checked_sub(later as usize + 1)) {
             Some(place) if self.pages[place].0 == number => Ok(place),
             _ => self.pages.binary_search_by_key(&number, |page| page.0),

@@ -7,7 +7,8 @@ use prost::{Message, encoding::message};
 use spulse_proto::ingest::{self, Event, JobRow, Request, event::Kind};
 
 use super::{
-    Cluster, Counters, Elastic, Scheduling, Starts, arrays::Array, elastic::SavedElastic, starts::SavedStarts,
+    Cluster, Counters, Elastic, Scheduling, Starts, arrays::Array, elastic::SavedElastic,
+    starts::SavedStarts,
 };
 use crate::model::{Factors, Job, Owner, Progress, Waits, tasks};
 
@@ -131,7 +132,11 @@ impl Cluster {
             }
             let chunk = if bytes.is_empty() {
                 let mut saver = saver.take()?;
-                Chunk { rows: self.plain_rows(), rest: Some(self.rest(&mut saver)), ..saver.chunk }
+                Chunk {
+                    rows: self.plain_rows(),
+                    rest: Some(self.rest(&mut saver)),
+                    ..saver.chunk
+                }
             } else {
                 std::mem::take(&mut saver.as_mut()?.chunk)
             };
@@ -142,13 +147,36 @@ impl Cluster {
 
     fn plain_rows(&self) -> Vec<Event> {
         std::iter::once(Kind::Cluster((*self.settings).clone()))
-            .chain(self.nodes.iter().map(|node| Kind::Node((*node.row).clone())))
-            .chain(self.partitions.values().map(|row| Kind::Partition((**row).clone())))
-            .chain(self.reservations.values().map(|row| Kind::Reservation((**row).clone())))
-            .chain(self.licenses.values().map(|row| Kind::License((**row).clone())))
-            .chain(self.associations.values().map(|row| Kind::Association((**row).clone())))
+            .chain(
+                self.nodes
+                    .iter()
+                    .map(|node| Kind::Node((*node.row).clone())),
+            )
+            .chain(
+                self.partitions
+                    .values()
+                    .map(|row| Kind::Partition((**row).clone())),
+            )
+            .chain(
+                self.reservations
+                    .values()
+                    .map(|row| Kind::Reservation((**row).clone())),
+            )
+            .chain(
+                self.licenses
+                    .values()
+                    .map(|row| Kind::License((**row).clone())),
+            )
+            .chain(
+                self.associations
+                    .values()
+                    .map(|row| Kind::Association((**row).clone())),
+            )
             .chain(self.qos.values().map(|row| Kind::Qos((**row).clone())))
-            .map(|kind| Event { time_ms: 0, kind: Some(kind) })
+            .map(|kind| Event {
+                time_ms: 0,
+                kind: Some(kind),
+            })
             .collect()
     }
 
@@ -163,7 +191,15 @@ impl Cluster {
             template_row: array.template.as_ref().map(|job| job.row.clone()),
             records: array.records,
         });
-        let lost = self.jobs.lost.iter().map(|(&(job_id, submit_time), &time)| Loss { job_id, submit_time, time });
+        let lost = self
+            .jobs
+            .lost
+            .iter()
+            .map(|(&(job_id, submit_time), &time)| Loss {
+                job_id,
+                submit_time,
+                time,
+            });
         Box::new(Rest {
             time_ms: self.time_ms,
             unconfirmed_since: self.unconfirmed_since,
@@ -188,12 +224,21 @@ struct Saver {
 
 impl Saver {
     fn save(&mut self, job: &Job) -> SavedJob {
-        fn position<T>(known: &mut HashMap<*const T, u32>, shared: &Arc<T>, mut add: impl FnMut()) -> u32 {
+        fn position<T>(
+            known: &mut HashMap<*const T, u32>,
+            shared: &Arc<T>,
+            mut add: impl FnMut(),
+        ) -> u32 {
             let next = known.len() as u32;
-            *known.entry(Arc::as_ptr(shared)).or_insert_with(|| (add(), next).1)
+            *known
+                .entry(Arc::as_ptr(shared))
+                .or_insert_with(|| (add(), next).1)
         }
-        let Chunk { owners, requests, .. } = &mut self.chunk;
-        let (estimated_start, estimated_nodes) = job.estimate.as_deref().cloned().unwrap_or_default();
+        let Chunk {
+            owners, requests, ..
+        } = &mut self.chunk;
+        let (estimated_start, estimated_nodes) =
+            job.estimate.as_deref().cloned().unwrap_or_default();
         SavedJob {
             reason: job.reason.as_str().into(),
             progress: job.progress,
@@ -201,8 +246,12 @@ impl Saver {
             estimated_start,
             estimated_nodes,
             factors: job.factors.clone(),
-            owner: position(&mut self.owners, &job.owner, || owners.push(ingest::Owner::clone(&job.owner))),
-            request: position(&mut self.requests, &job.request, || requests.push(Request::clone(&job.request))),
+            owner: position(&mut self.owners, &job.owner, || {
+                owners.push(ingest::Owner::clone(&job.owner))
+            }),
+            request: position(&mut self.requests, &job.request, || {
+                requests.push(Request::clone(&job.request))
+            }),
         }
     }
 }
@@ -219,8 +268,18 @@ impl Restorer {
     /// `None` if a job lacks its row, owner or request.
     pub fn add(&mut self, chunk: Chunk) -> Option<()> {
         (chunk.jobs.len() == chunk.job_rows.len()).then_some(())?;
-        self.owners.extend(chunk.owners.into_iter().map(|row| self.cluster.jobs.share_owner(row)));
-        self.requests.extend(chunk.requests.into_iter().map(|row| self.cluster.jobs.requests.intern(row)));
+        self.owners.extend(
+            chunk
+                .owners
+                .into_iter()
+                .map(|row| self.cluster.jobs.share_owner(row)),
+        );
+        self.requests.extend(
+            chunk
+                .requests
+                .into_iter()
+                .map(|row| self.cluster.jobs.requests.intern(row)),
+        );
         let mut changes = Vec::new();
         for (saved, row) in chunk.jobs.into_iter().zip(chunk.job_rows) {
             let job = self.job(saved, row)?;
@@ -231,9 +290,14 @@ impl Restorer {
             self.cluster.apply(row, &mut changes);
             changes.clear();
         }
-        let Some(rest) = chunk.rest else { return Some(()) };
+        let Some(rest) = chunk.rest else {
+            return Some(());
+        };
         for saved in rest.arrays {
-            let template = saved.template.zip(saved.template_row).map(|(job, row)| self.job(job, row));
+            let template = saved
+                .template
+                .zip(saved.template_row)
+                .map(|(job, row)| self.job(job, row));
             let array = Array {
                 known: tasks::to_set(&saved.known),
                 waiting: tasks::to_set(&saved.waiting),
@@ -247,21 +311,42 @@ impl Restorer {
         let cluster = &mut self.cluster;
         (cluster.time_ms, cluster.unconfirmed_since) = (rest.time_ms, rest.unconfirmed_since);
         cluster.counters = Arc::new(rest.counters);
-        (cluster.starts, cluster.elastic) = (Starts::restore(rest.starts), Elastic::restore(rest.elastic));
+        (cluster.starts, cluster.elastic) =
+            (Starts::restore(rest.starts), Elastic::restore(rest.elastic));
         cluster.scheduling = Arc::new(rest.scheduling);
-        cluster.nodes.seconds_in_state.iter_mut().zip(rest.node_seconds).for_each(|(slot, seconds)| *slot = seconds);
-        cluster.jobs.lost = rest.lost.into_iter().map(|loss| ((loss.job_id, loss.submit_time), loss.time)).collect();
+        cluster
+            .nodes
+            .seconds_in_state
+            .iter_mut()
+            .zip(rest.node_seconds)
+            .for_each(|(slot, seconds)| *slot = seconds);
+        cluster.jobs.lost = rest
+            .lost
+            .into_iter()
+            .map(|loss| ((loss.job_id, loss.submit_time), loss.time))
+            .collect();
         Some(())
     }
 
     fn job(&self, saved: SavedJob, row: JobRow) -> Option<Arc<Job>> {
-        let (owner, request) = (self.owners.get(saved.owner as usize)?, self.requests.get(saved.request as usize)?);
+        let (owner, request) = (
+            self.owners.get(saved.owner as usize)?,
+            self.requests.get(saved.request as usize)?,
+        );
         Some(Arc::new(Job {
             progress: saved.progress,
             waits: saved.waits,
-            estimate: (saved.estimated_start > 0).then(|| Box::new((saved.estimated_start, saved.estimated_nodes))),
+            estimate: (saved.estimated_start > 0)
+                .then(|| Box::new((saved.estimated_start, saved.estimated_nodes))),
             factors: saved.factors,
-            ..Job::new(JobRow { reason: saved.reason, ..row }, owner.clone(), request.clone())
+            ..Job::new(
+                JobRow {
+                    reason: saved.reason,
+                    ..row
+                },
+                owner.clone(),
+                request.clone(),
+            )
         }))
     }
 }

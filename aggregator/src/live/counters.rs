@@ -8,7 +8,9 @@ use crate::model::{Job, Stage, job_state};
 const EXPIRY_SECONDS: i64 = 7 * 86_400;
 
 /// Upper bounds in seconds: from a second to a week.
-pub const HISTOGRAM_BOUNDS: [u64; 13] = [1, 10, 30, 60, 300, 900, 1800, 3600, 14_400, 43_200, 86_400, 259_200, 604_800];
+pub const HISTOGRAM_BOUNDS: [u64; 13] = [
+    1, 10, 30, 60, 300, 900, 1800, 3600, 14_400, 43_200, 86_400, 259_200, 604_800,
+];
 
 #[derive(Clone, PartialEq, prost::Message)]
 pub struct Counters {
@@ -82,13 +84,19 @@ impl Counters {
 
     pub(super) fn count(&mut self, change: &Change, now: i64) {
         match change {
-            Change::Submitted { job, count } => self.partition(&job.owner.partition, now).submitted += count,
+            Change::Submitted { job, count } => {
+                self.partition(&job.owner.partition, now).submitted += count
+            }
             Change::Started(job) => {
                 let (row, partition) = (&job.row, self.partition(&job.owner.partition, now));
                 partition.started += 1;
                 partition.backfilled += u64::from(row.backfilled);
-                partition.wait.add((row.start_time - row.submit_time).max(0) as u64);
-                partition.eligible_wait.add((row.start_time - row.eligible_time.max(row.submit_time)).max(0) as u64);
+                partition
+                    .wait
+                    .add((row.start_time - row.submit_time).max(0) as u64);
+                partition
+                    .eligible_wait
+                    .add((row.start_time - row.eligible_time.max(row.submit_time)).max(0) as u64);
             }
             Change::Ended(end) if !end.repeat => {
                 let job = &end.job;
@@ -110,11 +118,22 @@ impl Counters {
     /// Keeps the meters running for the attempts that are open. An end charges its whole attempt.
     pub(super) fn meter_running(&mut self, before: Option<&Job>, after: Option<&Job>, now: i64) {
         for (job, sign) in [(before, -1), (after, 1)] {
-            let Some(job) = job.filter(|job| job.progress.stage() == Stage::Started) else { continue };
+            let Some(job) = job.filter(|job| job.progress.stage() == Stage::Started) else {
+                continue;
+            };
             // Any moment on the attempt's line will do, as long as taking it off uses the same one.
-            let moment = job.row.start_time.max(job.row.suspend_time).max(job.progress.resized_at);
+            let moment = job
+                .row
+                .start_time
+                .max(job.row.suspend_time)
+                .max(job.progress.resized_at);
             let rate = i64::from(job_state::base(job.row.state) == job_state::RUNNING);
-            self.charge(job, sign * (job.attempt_seconds(moment) as i64 - rate * moment), sign * rate, now);
+            self.charge(
+                job,
+                sign * (job.attempt_seconds(moment) as i64 - rate * moment),
+                sign * rate,
+                now,
+            );
         }
     }
 
@@ -125,7 +144,10 @@ impl Counters {
             None => accounts.entry(job.owner.account.clone()).or_default(),
         };
         let cpus = job.row.allocation.as_ref().map_or(0, |held| held.cpus);
-        for (meter, amount) in [(&mut account.cpu_seconds, cpus), (&mut account.gpu_seconds, job.gpus)] {
+        for (meter, amount) in [
+            (&mut account.cpu_seconds, cpus),
+            (&mut account.gpu_seconds, job.gpus),
+        ] {
             meter.base = meter.base.wrapping_add(seconds.wrapping_mul(amount.into()));
             meter.rate += rate * i64::from(amount);
         }
@@ -135,7 +157,9 @@ impl Counters {
     /// Fixes the readings that a scrape may have seen, before an event changes the meters of this job.
     pub(super) fn hold_readings(&mut self, job: &Job, now: i64) {
         let partition = self.partitions.get_mut(&*job.owner.partition);
-        if let Some(account) = partition.and_then(|partition| partition.accounts.get_mut(&job.owner.account)) {
+        if let Some(account) =
+            partition.and_then(|partition| partition.accounts.get_mut(&job.owner.account))
+        {
             for meter in [&mut account.cpu_seconds, &mut account.gpu_seconds] {
                 meter.highest = meter.read(now) as i64;
             }
@@ -143,7 +167,8 @@ impl Counters {
     }
 
     pub(super) fn expire(&mut self, now: i64, exists: impl Fn(&str) -> bool) {
-        self.partitions.retain(|name, partition| exists(name) || now - partition.used_at < EXPIRY_SECONDS);
+        self.partitions
+            .retain(|name, partition| exists(name) || now - partition.used_at < EXPIRY_SECONDS);
     }
 }
 
@@ -165,7 +190,9 @@ impl Histogram {
 impl Meter {
     /// The reading at the cluster's own time.
     pub fn read(&self, time: i64) -> u64 {
-        self.base.wrapping_add(self.rate.wrapping_mul(time)).max(self.highest) as u64
+        self.base
+            .wrapping_add(self.rate.wrapping_mul(time))
+            .max(self.highest) as u64
     }
 }
 

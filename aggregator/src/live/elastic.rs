@@ -107,7 +107,11 @@ impl Phase {
         if node.has(flag::POWERING_UP) {
             Phase::Booting
         } else if node.has(flag::POWERED_DOWN) {
-            if node.is_down() && has_timed_out(node) { Phase::Failed } else { Phase::Off }
+            if node.is_down() && has_timed_out(node) {
+                Phase::Failed
+            } else {
+                Phase::Off
+            }
         } else if node.has(flag::POWERING_DOWN) {
             Phase::Stopping
         } else if node.held != Held::default() || node.has(flag::COMPLETING) && !node.is_down() {
@@ -124,7 +128,15 @@ impl Phase {
     }
 
     pub fn name(self) -> &'static str {
-        ["off", "booting", "idle", "allocated", "down", "stopping", "failed"][self as usize]
+        [
+            "off",
+            "booting",
+            "idle",
+            "allocated",
+            "down",
+            "stopping",
+            "failed",
+        ][self as usize]
     }
 }
 
@@ -141,7 +153,8 @@ impl Life {
 impl Rates {
     fn add(&mut self, life: &Life, sign: i64) {
         let (phase, price) = (life.phase(), sign * life.price.unwrap_or(0));
-        let charged = phase.is_alive() || phase == Phase::Down || phase == Phase::Booting && !life.refused;
+        let charged =
+            phase.is_alive() || phase == Phase::Down || phase == Phase::Booting && !life.refused;
         self.hourly_all += price;
         self.hourly += if charged { price } else { 0 };
         if phase == Phase::Idle {
@@ -163,13 +176,19 @@ impl Elastic {
 
     /// What an hour costs now, the idle nodes' part of that, and the maximum.
     pub fn hourly(&self) -> [f64; 3] {
-        let [now, idle, all] =
-            [self.rates.hourly, self.rates.hourly_idle, self.rates.hourly_all].map(|rate| rate as f64 / MILLIONTHS);
+        let [now, idle, all] = [
+            self.rates.hourly,
+            self.rates.hourly_idle,
+            self.rates.hourly_all,
+        ]
+        .map(|rate| rate as f64 / MILLIONTHS);
         [now, idle, self.prices().hourly_max.unwrap_or(all)]
     }
 
     pub fn waits_for_quota(&self, now: i64) -> bool {
-        self.totals.quota_hit_time.is_some_and(|time| now - time < QUOTA_MEMORY_SECONDS)
+        self.totals
+            .quota_hit_time
+            .is_some_and(|time| now - time < QUOTA_MEMORY_SECONDS)
     }
 
     pub(super) fn pass(&mut self, seconds: u64) {
@@ -182,7 +201,11 @@ impl Elastic {
     }
 
     pub(super) fn follow(&mut self, before: Option<&Node>, after: Option<&Node>, now: i64) {
-        let Some(node) = after else { return before.into_iter().for_each(|node| self.put(&node.row.name, None)) };
+        let Some(node) = after else {
+            return before
+                .into_iter()
+                .for_each(|node| self.put(&node.row.name, None));
+        };
         let (row, phase) = (&node.row, Phase::of(node));
         let same_row = before.is_some_and(|before| Arc::ptr_eq(&before.row, row));
         if same_row && before.map(Phase::of) == Some(phase) {
@@ -191,12 +214,22 @@ impl Elastic {
         let old = self.lives.get(row.name.as_str()).copied();
         let mut life = match old {
             Some(old) if old.phase() == phase => old,
-            Some(old) => {
-                Life { phase: phase.into(), since: now, refused: old.refused && phase == Phase::Booting, ..old }
-            }
+            Some(old) => Life {
+                phase: phase.into(),
+                since: now,
+                refused: old.refused && phase == Phase::Booting,
+                ..old
+            },
             // Slurm's own times tell of what came before.
-            None if phase == Phase::Idle && row.last_busy_time > 0 => Life { phase: phase.into(), ..Life::default() },
-            None => Life { phase: phase.into(), since: now, ..Life::default() },
+            None if phase == Phase::Idle && row.last_busy_time > 0 => Life {
+                phase: phase.into(),
+                ..Life::default()
+            },
+            None => Life {
+                phase: phase.into(),
+                since: now,
+                ..Life::default()
+            },
         };
         match old.map(|old| (old.phase(), old.since)) {
             Some((Phase::Booting, asked)) if phase.is_alive() => {
@@ -205,18 +238,26 @@ impl Elastic {
                 totals.quota_hit_time.take_if(|hit| *hit < asked);
                 life.up_since = asked;
             }
-            Some((Phase::Off | Phase::Stopping | Phase::Failed, _)) if phase.is_alive() => life.up_since = now,
-            _ if phase.is_alive() && life.up_since == 0 && row.boot_time == 0 => life.up_since = now,
+            Some((Phase::Off | Phase::Stopping | Phase::Failed, _)) if phase.is_alive() => {
+                life.up_since = now
+            }
+            _ if phase.is_alive() && life.up_since == 0 && row.boot_time == 0 => {
+                life.up_since = now
+            }
             _ => {}
         }
         // The time tells a second failure from the first, if no sweep saw the node between them.
-        let failed_anew = |before: &Node| !has_timed_out(before) || before.row.reason_time != row.reason_time;
+        let failed_anew =
+            |before: &Node| !has_timed_out(before) || before.row.reason_time != row.reason_time;
         if has_timed_out(node) && before.is_some_and(failed_anew) {
             Arc::make_mut(&mut self.totals).boot_failures += 1;
         }
         life.up_since = life.up_since.max(row.boot_time.min(now));
         if phase == Phase::Idle {
-            life.since = life.since.max(row.last_busy_time.min(now)).max(life.up_since);
+            life.since = life
+                .since
+                .max(row.last_busy_time.min(now))
+                .max(life.up_since);
         }
         if !same_row {
             (life.price, life.cloud) = (self.price_of(node), node.has(flag::CLOUD));
@@ -232,12 +273,22 @@ impl Elastic {
                 self.set_prices(prices);
                 for node in nodes.iter() {
                     let life = self.lives.get(node.row.name.as_str());
-                    self.put(&node.row.name, life.map(|life| Life { price: self.price_of(node), ..*life }));
+                    self.put(
+                        &node.row.name,
+                        life.map(|life| Life {
+                            price: self.price_of(node),
+                            ..*life
+                        }),
+                    );
                 }
             }
             Some(What::Quota(quota)) => {
                 let totals = Arc::make_mut(&mut self.totals);
-                if totals.quota.replace(quota).is_some_and(|before| before < quota) {
+                if totals
+                    .quota
+                    .replace(quota)
+                    .is_some_and(|before| before < quota)
+                {
                     totals.quota_hit_time = None;
                 }
             }
@@ -252,7 +303,13 @@ impl Elastic {
             for (name, life) in self.lives.clone() {
                 // The script can be quicker than the sweep that finds the node booting.
                 if matches!(life.phase(), Phase::Booting | Phase::Off) && named.contains(&name) {
-                    self.put(&name, Some(Life { refused: true, ..life }));
+                    self.put(
+                        &name,
+                        Some(Life {
+                            refused: true,
+                            ..life
+                        }),
+                    );
                 }
             }
         }
@@ -268,18 +325,28 @@ impl Elastic {
     }
 
     fn set_prices(&mut self, prices: Prices) {
-        let nodes = prices.prices.iter().map(|price| HostList::lenient(&price.nodes)).collect();
+        let nodes = prices
+            .prices
+            .iter()
+            .map(|price| HostList::lenient(&price.nodes))
+            .collect();
         self.prices = Arc::new((prices, nodes));
     }
 
     /// The first price that applies.
     fn price_of(&self, node: &Node) -> Option<i64> {
         let has = |wanted: &String, own: &[String]| wanted.is_empty() || own.contains(wanted);
-        let (price, _) = self.prices.0.prices.iter().zip(&self.prices.1).find(|(price, nodes)| {
-            nodes.admits(&node.row.name)
-                && has(&price.feature, &node.row.available_features)
-                && has(&price.partition, &node.row.partitions)
-        })?;
+        let (price, _) =
+            self.prices
+                .0
+                .prices
+                .iter()
+                .zip(&self.prices.1)
+                .find(|(price, nodes)| {
+                    nodes.admits(&node.row.name)
+                        && has(&price.feature, &node.row.available_features)
+                        && has(&price.partition, &node.row.partitions)
+                })?;
         Some((price.hourly.clamp(0.0, 1e7) * MILLIONTHS).round() as i64)
     }
 
@@ -293,14 +360,28 @@ impl Elastic {
     }
 
     pub(super) fn save(&self) -> SavedElastic {
-        let lives = self.lives.iter().map(|(name, life)| (name.to_string(), *life)).collect();
-        SavedElastic { lives, prices: self.prices().clone(), totals: (*self.totals).clone() }
+        let lives = self
+            .lives
+            .iter()
+            .map(|(name, life)| (name.to_string(), *life))
+            .collect();
+        SavedElastic {
+            lives,
+            prices: self.prices().clone(),
+            totals: (*self.totals).clone(),
+        }
     }
 
     pub(super) fn restore(saved: SavedElastic) -> Self {
-        let mut elastic = Elastic { totals: Arc::new(saved.totals), ..Elastic::default() };
+        let mut elastic = Elastic {
+            totals: Arc::new(saved.totals),
+            ..Elastic::default()
+        };
         elastic.set_prices(saved.prices);
-        saved.lives.into_iter().for_each(|(name, life)| elastic.put(&name, Some(life)));
+        saved
+            .lives
+            .into_iter()
+            .for_each(|(name, life)| elastic.put(&name, Some(life)));
         elastic
     }
 }

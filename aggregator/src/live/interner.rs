@@ -16,7 +16,10 @@ struct Known<T> {
 
 impl<T> Interner<T> {
     pub fn intern(&self, row: impl prost::Message + Into<T>) -> Arc<T> {
-        let Known { by_encoding: known, scratch } = &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let Known {
+            by_encoding: known,
+            scratch,
+        } = &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner);
         scratch.clear();
         row.encode_raw(scratch);
         if let Some(value) = known.get(&scratch[..]).and_then(Weak::upgrade) {
@@ -42,6 +45,9 @@ impl<T> Clone for Interner<T> {
 
 impl<T> Default for Interner<T> {
     fn default() -> Self {
-        Self(Arc::new(Mutex::new(Known { by_encoding: foldhash::HashMap::default(), scratch: Vec::new() })))
+        Self(Arc::new(Mutex::new(Known {
+            by_encoding: foldhash::HashMap::default(),
+            scratch: Vec::new(),
+        })))
     }
 }

@@ -66,7 +66,12 @@ impl Jobs {
     /// The uids that have had one of these names.
     pub fn uids_named(&self, names: &[String]) -> Vec<u32> {
         let known = self.uids.lock().unwrap_or_else(PoisonError::into_inner);
-        names.iter().filter_map(|name| known.get(name)).flatten().copied().collect()
+        names
+            .iter()
+            .filter_map(|name| known.get(name))
+            .flatten()
+            .copied()
+            .collect()
     }
 
     /// Those users' jobs from that id on.
@@ -83,7 +88,9 @@ impl Jobs {
     /// Makes a job that shares its owner and request with equal ones.
     pub(super) fn make(&self, mut row: JobRow) -> Job {
         let owner = self.share_owner(*row.owner.take().unwrap_or_default());
-        let request = self.requests.intern(*row.request.take().unwrap_or_default());
+        let request = self
+            .requests
+            .intern(*row.request.take().unwrap_or_default());
         Job::new(row, owner, request)
     }
 
@@ -91,18 +98,24 @@ impl Jobs {
         let owner = self.owners.intern(row);
         if Arc::strong_count(&owner) == 1 {
             let mut known = self.uids.lock().unwrap_or_else(PoisonError::into_inner);
-            known.entry(owner.user.clone()).or_default().insert(owner.uid);
+            known
+                .entry(owner.user.clone())
+                .or_default()
+                .insert(owner.uid);
         }
         owner
     }
 
     /// Puts a job in, or takes it out, and gives back what was there.
     pub(super) fn replace(&mut self, id: u32, job: Option<Arc<Job>>) -> Option<Arc<Job>> {
-        let is_started =
-            |job: &Option<Arc<Job>>| job.as_ref().is_some_and(|job| job.progress.stage() == Stage::Started);
+        let is_started = |job: &Option<Arc<Job>>| {
+            job.as_ref()
+                .is_some_and(|job| job.progress.stage() == Stage::Started)
+        };
         let (started, uid) = (is_started(&job), job.as_ref().map(|job| job.owner.uid));
         let before = self.by_id.replace(id, job);
-        self.users.note(id, before.as_ref().map(|job| job.owner.uid), uid);
+        self.users
+            .note(id, before.as_ref().map(|job| job.owner.uid), uid);
         match (is_started(&before), started) {
             (false, true) => _ = Arc::make_mut(&mut self.started).insert(id),
             (true, false) => _ = Arc::make_mut(&mut self.started).remove(id),
@@ -113,11 +126,17 @@ impl Jobs {
 
     /// Slurm saves no state when it purges an ended job, so a crash can bring the job back for a while.
     pub(super) fn remember_briefly(&mut self, job: &Job, now: i64) {
-        self.lost.insert((job.row.job_id, job.row.submit_time), now - LOSS_MEMORY_SECONDS + END_MEMORY_SECONDS);
+        self.lost.insert(
+            (job.row.job_id, job.row.submit_time),
+            now - LOSS_MEMORY_SECONDS + END_MEMORY_SECONDS,
+        );
     }
 
     pub(super) fn forget_old_losses(&mut self, now: i64) {
-        let recent = self.lost.iter().filter(|(_, time)| now - **time < LOSS_MEMORY_SECONDS);
+        let recent = self
+            .lost
+            .iter()
+            .filter(|(_, time)| now - **time < LOSS_MEMORY_SECONDS);
         self.lost = recent.map(|(key, time)| (*key, *time)).collect();
     }
 
@@ -154,8 +173,16 @@ impl Jobs {
 
     pub(super) fn set_estimates(&mut self, mut lists: Estimates) {
         self.edit_waiting(&lists.job_ids, |index, job| {
-            let nodes = lists.node_lists.get_mut(index).map(std::mem::take).unwrap_or_default();
-            job.estimate = lists.start_times.get(index).filter(|time| **time > 0).map(|time| Box::new((*time, nodes)));
+            let nodes = lists
+                .node_lists
+                .get_mut(index)
+                .map(std::mem::take)
+                .unwrap_or_default();
+            job.estimate = lists
+                .start_times
+                .get(index)
+                .filter(|time| **time > 0)
+                .map(|time| Box::new((*time, nodes)));
         });
     }
 
@@ -174,7 +201,9 @@ impl PartialEq for Jobs {
     }
 }
 
-pub(super) fn warmed<'a>(jobs: impl Iterator<Item = &'a Arc<Job>>) -> impl Iterator<Item = &'a Arc<Job>> {
+pub(super) fn warmed<'a>(
+    jobs: impl Iterator<Item = &'a Arc<Job>>,
+) -> impl Iterator<Item = &'a Arc<Job>> {
     read_ahead(jobs, Job::touch)
 }
 
@@ -186,7 +215,13 @@ pub fn read_ahead<'a>(
 ) -> impl Iterator<Item = &'a Arc<Job>> {
     let chunks = std::iter::repeat_with(move || {
         let chunk: [_; 32] = std::array::from_fn(|_| jobs.next());
-        std::hint::black_box(chunk.iter().flatten().map(|job| touch(job)).fold(0, usize::wrapping_add));
+        std::hint::black_box(
+            chunk
+                .iter()
+                .flatten()
+                .map(|job| touch(job))
+                .fold(0, usize::wrapping_add),
+        );
         chunk
     });
     chunks.flatten().map_while(|job| job)

@@ -20,14 +20,17 @@ mod users;
 use std::sync::Arc;
 
 pub use checkpoint::{Chunk, Restorer};
-pub use counters::{AccountCounters, Counters, HISTOGRAM_BOUNDS, Histogram, Meter, PartitionCounters};
+pub use counters::{
+    AccountCounters, Counters, HISTOGRAM_BOUNDS, Histogram, Meter, PartitionCounters,
+};
 pub use elastic::{Elastic, Life, Phase};
 use imbl::OrdMap;
 pub use jobs::{Jobs, read_ahead};
 pub use nodes::Nodes;
 pub use reconcile::Reconciler;
 use spulse_proto::ingest::{
-    AssociationRow, ClusterRow, Event, LicenseRow, PartitionRow, QosRow, ReservationRow, event::Kind, gone,
+    AssociationRow, ClusterRow, Event, LicenseRow, PartitionRow, QosRow, ReservationRow,
+    event::Kind, gone,
 };
 pub use starts::{Arrival, Size, Starts, arrival};
 pub use statistics::{CycleCounters, RpcCounter, RpcTable, Scheduling, UNATTRIBUTED};
@@ -138,18 +141,29 @@ impl Cluster {
                 Arc::make_mut(&mut self.counters).partition(&row.name, event.time_ms / 1000);
                 self.partitions.insert(Name::new(&row.name), Arc::new(row));
             }
-            Some(Kind::Reservation(row)) => drop(self.reservations.insert(Name::new(&row.name), Arc::new(row))),
-            Some(Kind::License(row)) => drop(self.licenses.insert(Name::new(&row.name), Arc::new(row))),
+            Some(Kind::Reservation(row)) => drop(
+                self.reservations
+                    .insert(Name::new(&row.name), Arc::new(row)),
+            ),
+            Some(Kind::License(row)) => {
+                drop(self.licenses.insert(Name::new(&row.name), Arc::new(row)))
+            }
             Some(Kind::Association(row)) => drop(self.associations.insert(row.id, Arc::new(row))),
             Some(Kind::Qos(row)) => drop(self.qos.insert(Name::new(&row.name), Arc::new(row))),
-            Some(Kind::Statistics(statistics)) => Arc::make_mut(&mut self.scheduling).update(statistics),
-            Some(Kind::Gone(gone)) => gone.row.into_iter().for_each(|row| self.remove(row, changes)),
+            Some(Kind::Statistics(statistics)) => {
+                Arc::make_mut(&mut self.scheduling).update(statistics)
+            }
+            Some(Kind::Gone(gone)) => gone
+                .row
+                .into_iter()
+                .for_each(|row| self.remove(row, changes)),
             Some(Kind::Notice(notice)) => self.elastic.note(notice, &self.nodes),
             Some(Kind::SnapshotBegin(_) | Kind::StepUsage(_)) | None => {}
         }
         for change in &changes[first..] {
             if let Change::Node { before, after } = change {
-                self.elastic.follow(before.as_ref(), after.as_ref(), self.time());
+                self.elastic
+                    .follow(before.as_ref(), after.as_ref(), self.time());
             }
         }
     }
@@ -183,7 +197,8 @@ impl Cluster {
         if from / 3600 != to / 3600 {
             self.jobs.forget_old_losses(self.confirmed_time());
             self.starts.expire(to);
-            Arc::make_mut(&mut self.counters).expire(to, |partition| self.partitions.contains_key(partition));
+            Arc::make_mut(&mut self.counters)
+                .expire(to, |partition| self.partitions.contains_key(partition));
         }
     }
 

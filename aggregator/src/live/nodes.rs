@@ -29,9 +29,15 @@ struct Holders {
 
 impl Holders {
     fn change(&mut self, share: &NodeShare, running: bool, sign: i64) {
-        self.sum.memory_mib = self.sum.memory_mib.wrapping_add_signed(sign.wrapping_mul(share.memory_mib as i64));
+        self.sum.memory_mib = self
+            .sum
+            .memory_mib
+            .wrapping_add_signed(sign.wrapping_mul(share.memory_mib as i64));
         if running {
-            self.sum.cpus = self.sum.cpus.wrapping_add_signed(sign * i64::from(share.cpus));
+            self.sum.cpus = self
+                .sum
+                .cpus
+                .wrapping_add_signed(sign * i64::from(share.cpus));
             let entry = (share.cores[..].into(), share.cpus);
             match self.cores.binary_search(&entry) {
                 Ok(index) if sign < 0 => _ = self.cores.remove(index),
@@ -89,8 +95,12 @@ impl Nodes {
             Some(node) => self.by_name.insert(Name::new(name), node),
             None => self.by_name.remove(name),
         };
-        before.iter().for_each(|node| self.in_state[node.state as usize] -= 1);
-        after.iter().for_each(|node| self.in_state[node.state as usize] += 1);
+        before
+            .iter()
+            .for_each(|node| self.in_state[node.state as usize] -= 1);
+        after
+            .iter()
+            .for_each(|node| self.in_state[node.state as usize] += 1);
         Change::Node { before, after }
     }
 }
@@ -98,8 +108,19 @@ impl Nodes {
 impl Cluster {
     pub(super) fn set_node(&mut self, row: NodeRow, changes: &mut Vec<Change>) {
         let name = Name::new(&row.name);
-        let node = Node::new(row, self.nodes.held.get(&name).map(Holders::held).unwrap_or_default());
-        if self.nodes.get(&name).is_some_and(|before| !has_failed(before) && has_failed(&node)) {
+        let node = Node::new(
+            row,
+            self.nodes
+                .held
+                .get(&name)
+                .map(Holders::held)
+                .unwrap_or_default(),
+        );
+        if self
+            .nodes
+            .get(&name)
+            .is_some_and(|before| !has_failed(before) && has_failed(&node))
+        {
             Arc::make_mut(&mut self.counters).node_failures += 1;
         }
         changes.push(self.nodes.replace(&name, Some(node)));
@@ -110,14 +131,24 @@ impl Cluster {
     }
 
     /// Gives back what a job held before a change, and takes what it holds after.
-    pub(super) fn move_shares(&mut self, before: Option<&Job>, after: Option<&Job>, changes: &mut Vec<Change>) {
+    pub(super) fn move_shares(
+        &mut self,
+        before: Option<&Job>,
+        after: Option<&Job>,
+        changes: &mut Vec<Change>,
+    ) {
         let (before, after) = (shares(before), shares(after));
         if before == after {
             return;
         }
         for ((shares, running), sign) in [(before, -1), (after, 1)] {
             for share in shares {
-                let Nodes { by_name, held, in_state, .. } = &mut self.nodes;
+                let Nodes {
+                    by_name,
+                    held,
+                    in_state,
+                    ..
+                } = &mut self.nodes;
                 let holders = match held.get_mut(&*share.node) {
                     Some(holders) => holders,
                     None => held.entry(Name::new(&share.node)).or_default(),
@@ -131,7 +162,10 @@ impl Cluster {
                     let before = std::mem::replace(node, node.clone().holding(sum));
                     in_state[before.state as usize] -= 1;
                     in_state[node.state as usize] += 1;
-                    changes.push(Change::Node { before: Some(before), after: Some(node.clone()) });
+                    changes.push(Change::Node {
+                        before: Some(before),
+                        after: Some(node.clone()),
+                    });
                 }
             }
         }
@@ -150,5 +184,6 @@ fn shares(job: Option<&Job>) -> (&[NodeShare], bool) {
 
 /// Down or failing, other than for a reboot or maintenance that was asked for. Power saving leaves a node idle.
 fn has_failed(node: &Node) -> bool {
-    (node.is_down() || node.has(node_flag::FAIL)) && !node.has(node_flag::MAINTENANCE | node_flag::REBOOT_ISSUED)
+    (node.is_down() || node.has(node_flag::FAIL))
+        && !node.has(node_flag::MAINTENANCE | node_flag::REBOOT_ISSUED)
 }

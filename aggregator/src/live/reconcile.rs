@@ -26,8 +26,14 @@ impl Reconciler {
     /// Appends to `out` the events that bring `cluster` up to date with `event`: often itself, or none.
     pub fn differences(&mut self, cluster: &Cluster, mut event: Event, out: &mut Vec<Event>) {
         let time_ms = event.time_ms;
-        let gone = |row| Event { time_ms, kind: Some(Kind::Gone(Gone { row: Some(row) })) };
-        out.extend(self.forgotten_by_slurm(cluster).map(|id| gone(Row::JobId(id))));
+        let gone = |row| Event {
+            time_ms,
+            kind: Some(Kind::Gone(Gone { row: Some(row) })),
+        };
+        out.extend(
+            self.forgotten_by_slurm(cluster)
+                .map(|id| gone(Row::JobId(id))),
+        );
         let Some(kind) = &mut event.kind else { return };
         if let Some(mentioned) = &mut self.mentioned {
             mentioned.extend(row_of(kind));
@@ -38,14 +44,21 @@ impl Reconciler {
                 true
             }
             Kind::SnapshotEnd(_) => {
-                let Some(mentioned) = self.mentioned.take() else { return };
-                out.extend(rows(cluster).filter(|row| !mentioned.contains(row)).map(gone));
+                let Some(mentioned) = self.mentioned.take() else {
+                    return;
+                };
+                out.extend(
+                    rows(cluster)
+                        .filter(|row| !mentioned.contains(row))
+                        .map(gone),
+                );
                 false
             }
             Kind::SweepEnd(_) => !cluster.has_missing_tasks(),
-            Kind::Job(row) => {
-                cluster.jobs.get(row.job_id).is_some_and(|job| !job.progress.from_hook && job.has_row(row))
-            }
+            Kind::Job(row) => cluster
+                .jobs
+                .get(row.job_id)
+                .is_some_and(|job| !job.progress.from_hook && job.has_row(row)),
             Kind::JobEnd(row) => {
                 if cluster.settings.min_job_age_seconds > 0 {
                     self.hook_rows.push_back((time_ms / 1000, row.job_id));
@@ -53,7 +66,12 @@ impl Reconciler {
                 false
             }
             Kind::Node(row) if Node::is_future(row) => {
-                out.extend(cluster.nodes.get(&row.name).map(|_| gone(Row::Node(row.name.clone()))));
+                out.extend(
+                    cluster
+                        .nodes
+                        .get(&row.name)
+                        .map(|_| gone(Row::Node(row.name.clone()))),
+                );
                 true
             }
             Kind::Node(row) => same(cluster.nodes.get(&row.name).map(|node| &node.row), row),
@@ -67,7 +85,9 @@ impl Reconciler {
                 cluster.scheduling.keep_differences(statistics);
                 false
             }
-            Kind::Gone(Gone { row: Some(Row::Node(name)) }) => cluster.nodes.get(name).is_none(),
+            Kind::Gone(Gone {
+                row: Some(Row::Node(name)),
+            }) => cluster.nodes.get(name).is_none(),
             Kind::StepUsage(_) | Kind::Notice(_) => true,
             Kind::Gone(_) | Kind::Reasons(_) | Kind::Priorities(_) | Kind::Estimates(_) => false,
         };
@@ -87,13 +107,19 @@ impl Reconciler {
     }
 
     fn forgotten_by_slurm(&mut self, cluster: &Cluster) -> impl Iterator<Item = u32> {
-        let before = cluster.time() - i64::from(cluster.settings.min_job_age_seconds) - SWEEP_MARGIN_SECONDS;
+        let before =
+            cluster.time() - i64::from(cluster.settings.min_job_age_seconds) - SWEEP_MARGIN_SECONDS;
         std::iter::from_fn(move || {
             self.hook_rows.front().filter(|(time, _)| *time < before)?;
             self.hook_rows.pop_front()
         })
         .map(|(_, id)| id)
-        .filter(move |id| cluster.jobs.get(*id).is_some_and(|job| job.progress.from_hook && job.row.end_time < before))
+        .filter(move |id| {
+            cluster
+                .jobs
+                .get(*id)
+                .is_some_and(|job| job.progress.from_hook && job.row.end_time < before)
+        })
     }
 }
 
@@ -116,10 +142,35 @@ fn row_of(kind: &Kind) -> Option<Row> {
 
 fn rows(cluster: &Cluster) -> impl Iterator<Item = Row> {
     (cluster.jobs.iter().map(|job| Row::JobId(job.row.job_id)))
-        .chain(cluster.nodes.iter().map(|node| Row::Node(node.row.name.clone())))
-        .chain(cluster.partitions.keys().map(|name| Row::Partition(name.to_string())))
-        .chain(cluster.reservations.keys().map(|name| Row::Reservation(name.to_string())))
-        .chain(cluster.licenses.keys().map(|name| Row::License(name.to_string())))
-        .chain(cluster.associations.keys().map(|id| Row::AssociationId(*id)))
+        .chain(
+            cluster
+                .nodes
+                .iter()
+                .map(|node| Row::Node(node.row.name.clone())),
+        )
+        .chain(
+            cluster
+                .partitions
+                .keys()
+                .map(|name| Row::Partition(name.to_string())),
+        )
+        .chain(
+            cluster
+                .reservations
+                .keys()
+                .map(|name| Row::Reservation(name.to_string())),
+        )
+        .chain(
+            cluster
+                .licenses
+                .keys()
+                .map(|name| Row::License(name.to_string())),
+        )
+        .chain(
+            cluster
+                .associations
+                .keys()
+                .map(|id| Row::AssociationId(*id)),
+        )
         .chain(cluster.qos.keys().map(|name| Row::Qos(name.to_string())))
 }

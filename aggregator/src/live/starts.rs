@@ -45,11 +45,22 @@ pub type Arrival = (i64, u32);
 
 /// Whatever is submitted after this has come later than the job.
 pub fn arrival(job: &Job) -> Arrival {
-    (job.eligible_since(), if job.eligible_since() == job.row.submit_time { number(job) } else { u32::MAX })
+    (
+        job.eligible_since(),
+        if job.eligible_since() == job.row.submit_time {
+            number(job)
+        } else {
+            u32::MAX
+        },
+    )
 }
 
 fn number(job: &Job) -> u32 {
-    if job.row.array_job_id == 0 { job.row.job_id } else { job.row.array_job_id }
+    if job.row.array_job_id == 0 {
+        job.row.job_id
+    } else {
+        job.row.array_job_id
+    }
 }
 
 impl Start {
@@ -71,51 +82,79 @@ impl Size {
             2 => "2 CPUs".into(),
             most => format!("{} to {most} CPUs", most / 2 + 1),
         };
-        if self.0 % 2 == 1 { cpus + " with GPUs" } else { cpus }
+        if self.0 % 2 == 1 {
+            cpus + " with GPUs"
+        } else {
+            cpus
+        }
     }
 }
 
 impl Starts {
     pub fn in_partition(&self, partition: &str) -> impl Iterator<Item = &Start> + Clone + use<'_> {
         let name = Name::new(partition);
-        let sizes: Vec<_> = self.0.range((name.clone(), Size(0))..=(name, Size(u32::MAX))).collect();
+        let sizes: Vec<_> = self
+            .0
+            .range((name.clone(), Size(0))..=(name, Size(u32::MAX)))
+            .collect();
         sizes.into_iter().flat_map(|(_, starts)| starts.iter())
     }
 
     pub fn like(&self, partition: &str, size: Size) -> impl Iterator<Item = &Start> + use<'_> {
-        self.0.get(&(Name::new(partition), size)).into_iter().flat_map(|starts| starts.iter())
+        self.0
+            .get(&(Name::new(partition), size))
+            .into_iter()
+            .flat_map(|starts| starts.iter())
     }
 
     pub(super) fn add(&mut self, job: &Job) {
-        let starts = Arc::make_mut(self.0.entry((job.owner.partition.clone(), Size::of(job))).or_default());
+        let starts = Arc::make_mut(
+            self.0
+                .entry((job.owner.partition.clone(), Size::of(job)))
+                .or_default(),
+        );
         if starts.len() == KEPT {
             starts.pop_front();
         }
         let (time, submit_time) = (job.row.start_time, job.row.submit_time);
         let wait_seconds = (time - job.eligible_since()).clamp(0, u32::MAX.into()) as u32;
-        starts.push_back(Start { time, submit_time, number: number(job), wait_seconds });
+        starts.push_back(Start {
+            time,
+            submit_time,
+            number: number(job),
+            wait_seconds,
+        });
     }
 
     pub(super) fn expire(&mut self, now: i64) {
-        let recent = std::mem::take(&mut self.0).into_iter().filter_map(|(key, mut starts)| {
-            Arc::make_mut(&mut starts).retain(|start| now - start.time < KEPT_SECONDS);
-            (!starts.is_empty()).then_some((key, starts))
-        });
+        let recent = std::mem::take(&mut self.0)
+            .into_iter()
+            .filter_map(|(key, mut starts)| {
+                Arc::make_mut(&mut starts).retain(|start| now - start.time < KEPT_SECONDS);
+                (!starts.is_empty()).then_some((key, starts))
+            });
         self.0 = recent.collect();
     }
 
     pub(super) fn save(&self) -> Vec<SavedStarts> {
-        let saved = self.0.iter().map(|((partition, size), starts)| SavedStarts {
-            partition: partition.to_string(),
-            size: size.0,
-            starts: starts.iter().copied().collect(),
-        });
+        let saved = self
+            .0
+            .iter()
+            .map(|((partition, size), starts)| SavedStarts {
+                partition: partition.to_string(),
+                size: size.0,
+                starts: starts.iter().copied().collect(),
+            });
         saved.collect()
     }
 
     pub(super) fn restore(saved: Vec<SavedStarts>) -> Self {
-        let rows =
-            saved.into_iter().map(|row| ((Name::new(row.partition), Size(row.size)), VecDeque::from(row.starts)));
+        let rows = saved.into_iter().map(|row| {
+            (
+                (Name::new(row.partition), Size(row.size)),
+                VecDeque::from(row.starts),
+            )
+        });
         Starts(rows.collect())
     }
 }

@@ -73,22 +73,38 @@ pub struct RpcCounter {
 impl Scheduling {
     /// Leaves in the RPC tables only the rows that changed, with a row of zeros for each that went.
     pub(super) fn keep_differences(&self, statistics: &mut Statistics) {
-        self.rpcs_by_type.keep_differences(&mut statistics.rpcs_by_type);
-        self.rpcs_by_user.keep_differences(&mut statistics.rpcs_by_user);
+        self.rpcs_by_type
+            .keep_differences(&mut statistics.rpcs_by_type);
+        self.rpcs_by_user
+            .keep_differences(&mut statistics.rpcs_by_user);
     }
 
     pub(super) fn update(&mut self, mut new: Statistics) {
         let old = self.latest.take().unwrap_or_default();
         let restarted = new.controller_start_time != old.controller_start_time;
         let reset = restarted || new.since_time != old.since_time;
-        self.main.update(old.main.as_ref(), new.main.as_ref(), reset);
-        self.backfill.update(old.backfill.as_ref(), new.backfill.as_ref(), reset);
-        let before = if restarted { 0 } else { self.heterogeneous_since_start };
-        self.heterogeneous_since_start =
-            before + rise(old.backfilled_heterogeneous.into(), new.backfilled_heterogeneous.into(), reset);
+        self.main
+            .update(old.main.as_ref(), new.main.as_ref(), reset);
+        self.backfill
+            .update(old.backfill.as_ref(), new.backfill.as_ref(), reset);
+        let before = if restarted {
+            0
+        } else {
+            self.heterogeneous_since_start
+        };
+        self.heterogeneous_since_start = before
+            + rise(
+                old.backfilled_heterogeneous.into(),
+                new.backfilled_heterogeneous.into(),
+                reset,
+            );
 
-        let by_type = self.rpcs_by_type.update(std::mem::take(&mut new.rpcs_by_type), new.time);
-        let by_user = self.rpcs_by_user.update(std::mem::take(&mut new.rpcs_by_user), new.time);
+        let by_type = self
+            .rpcs_by_type
+            .update(std::mem::take(&mut new.rpcs_by_type), new.time);
+        let by_user = self
+            .rpcs_by_user
+            .update(std::mem::take(&mut new.rpcs_by_user), new.time);
         self.rpcs_by_type.leave_unattributed(by_type, by_user);
         self.rpcs_by_user.leave_unattributed(by_user, by_type);
         self.latest = Some(new);
@@ -98,7 +114,9 @@ impl Scheduling {
 impl CycleCounters {
     fn update(&mut self, old: Option<&Cycles>, new: Option<&Cycles>, reset: bool) {
         let none = Cycles::default();
-        let (old, Some(new)) = (old.unwrap_or(&none), new) else { return };
+        let (old, Some(new)) = (old.unwrap_or(&none), new) else {
+            return;
+        };
         let reset = reset || new.count < old.count;
         let risen = |field: fn(&Cycles) -> u32| rise(field(old).into(), field(new).into(), reset);
         self.count += risen(|cycles| cycles.count);
@@ -108,7 +126,11 @@ impl CycleCounters {
         self.table_size += risen(|cycles| cycles.table_size_sum);
         self.total_us += rise(old.total_us, new.total_us, reset);
         for exit in &new.exits {
-            let before = old.exits.iter().find(|old| old.reason == exit.reason).map_or(0, |old| old.count);
+            let before = old
+                .exits
+                .iter()
+                .find(|old| old.reason == exit.reason)
+                .map_or(0, |old| old.count);
             *entry(&mut self.exits, &exit.reason) += rise(before.into(), exit.count.into(), reset);
         }
     }
@@ -125,23 +147,47 @@ impl RpcTable {
         for name in self.rows.keys() {
             entry(&mut new, name);
         }
-        new.retain(|name, figures| *figures != self.rows.get(name).map_or((0, 0), |row| (row.calls, row.time_us)));
-        rows.extend(new.into_iter().map(|(name, (count, total_us))| Rpc { name, count, total_us }));
+        new.retain(|name, figures| {
+            *figures
+                != self
+                    .rows
+                    .get(name)
+                    .map_or((0, 0), |row| (row.calls, row.time_us))
+        });
+        rows.extend(new.into_iter().map(|(name, (count, total_us))| Rpc {
+            name,
+            count,
+            total_us,
+        }));
     }
 
     /// Returns the calls and microseconds that were added.
     fn update(&mut self, changed: Vec<Rpc>, now: i64) -> (u64, u64) {
         // Slurm zeroes a whole table at once. Times are 64-bit, so one that fell is no wrap.
-        let reset = changed.iter().any(|new| self.rows.get(&new.name).is_some_and(|old| new.total_us < old.time_us));
+        let reset = changed.iter().any(|new| {
+            self.rows
+                .get(&new.name)
+                .is_some_and(|old| new.total_us < old.time_us)
+        });
         let mut added = (0, 0);
         for new in changed {
             let row = self.rows.entry(new.name).or_default();
-            let (calls, us) = (rise(row.calls.into(), new.count.into(), reset), rise(row.time_us, new.total_us, reset));
+            let (calls, us) = (
+                rise(row.calls.into(), new.count.into(), reset),
+                rise(row.time_us, new.total_us, reset),
+            );
             let (total_calls, total_us) = (row.total_calls + calls, row.total_us + us);
-            *row = RpcCounter { calls: new.count, time_us: new.total_us, total_calls, total_us, used_at: now };
+            *row = RpcCounter {
+                calls: new.count,
+                time_us: new.total_us,
+                total_calls,
+                total_us,
+                used_at: now,
+            };
             added = (added.0 + calls, added.1 + us);
         }
-        self.rows.retain(|_, row| row.calls > 0 || now - row.used_at < EXPIRY_SECONDS);
+        self.rows
+            .retain(|_, row| row.calls > 0 || now - row.used_at < EXPIRY_SECONDS);
         added
     }
 

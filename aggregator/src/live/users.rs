@@ -70,23 +70,48 @@ impl Cell {
 impl Users {
     /// To be told of each change to a job that its cell shows, with its uid before and after.
     pub fn note(&mut self, job: u32, before: Option<u32>, after: Option<u32>) {
-        if let Some(merged) = self.0.after.get().or((self.0.notes.len() >= MOST_NOTES).then(|| self.by_uid())) {
-            self.0 = Arc::new(Noted { before: merged.clone(), ..Noted::default() });
+        if let Some(merged) = self
+            .0
+            .after
+            .get()
+            .or((self.0.notes.len() >= MOST_NOTES).then(|| self.by_uid()))
+        {
+            self.0 = Arc::new(Noted {
+                before: merged.clone(),
+                ..Noted::default()
+            });
         }
         // A reader of an earlier view may have set `after` since that look.
-        let Noted { notes, after: merged, .. } = Arc::make_mut(&mut self.0);
+        let Noted {
+            notes,
+            after: merged,
+            ..
+        } = Arc::make_mut(&mut self.0);
         merged.take();
-        notes.extend(before.filter(|_| before != after).map(|uid| Note { uid, job, is_theirs: false }));
-        notes.extend(after.map(|uid| Note { uid, job, is_theirs: true }));
+        notes.extend(before.filter(|_| before != after).map(|uid| Note {
+            uid,
+            job,
+            is_theirs: false,
+        }));
+        notes.extend(after.map(|uid| Note {
+            uid,
+            job,
+            is_theirs: true,
+        }));
     }
 
     pub fn jobs_of(&self, uids: &[u32]) -> RoaringBitmap {
-        uids.iter().filter_map(|uid| self.by_uid().get(uid)).fold(RoaringBitmap::new(), |all, user| all | &user.jobs)
+        uids.iter()
+            .filter_map(|uid| self.by_uid().get(uid))
+            .fold(RoaringBitmap::new(), |all, user| all | &user.jobs)
     }
 
     pub fn cells<'a>(&'a self, jobs: &'a Jobs) -> impl Iterator<Item = &'a Cell> {
         let users = self.by_uid().values();
-        users.flat_map(|user| user.cells.get_or_init(|| sum(user.jobs.iter().filter_map(|id| jobs.get(id)))))
+        users.flat_map(|user| {
+            user.cells
+                .get_or_init(|| sum(user.jobs.iter().filter_map(|id| jobs.get(id))))
+        })
     }
 
     fn by_uid(&self) -> &Arc<ByUid> {
@@ -94,12 +119,25 @@ impl Users {
             let (mut users, mut notes) = (ByUid::clone(&self.0.before), self.0.notes.clone());
             notes.sort_by_key(|note| note.uid);
             for notes in notes.chunk_by(|a, b| a.uid == b.uid) {
-                let mut jobs = users.remove(&notes[0].uid).map(|user| user.jobs.clone()).unwrap_or_default();
+                let mut jobs = users
+                    .remove(&notes[0].uid)
+                    .map(|user| user.jobs.clone())
+                    .unwrap_or_default();
                 for note in notes {
-                    _ = if note.is_theirs { jobs.insert(note.job) } else { jobs.remove(note.job) };
+                    _ = if note.is_theirs {
+                        jobs.insert(note.job)
+                    } else {
+                        jobs.remove(note.job)
+                    };
                 }
                 if !jobs.is_empty() {
-                    users.insert(notes[0].uid, Arc::new(User { jobs, cells: OnceLock::new() }));
+                    users.insert(
+                        notes[0].uid,
+                        Arc::new(User {
+                            jobs,
+                            cells: OnceLock::new(),
+                        }),
+                    );
                 }
             }
             Arc::new(users)
@@ -110,13 +148,15 @@ impl Users {
 fn sum<'a>(jobs: impl Iterator<Item = &'a Arc<Job>>) -> Vec<Cell> {
     let mut cells = foldhash::HashMap::default();
     for job in warmed(jobs) {
-        let cell = cells.entry((Arc::as_ptr(&job.owner), job.row.state, &job.reason)).or_insert_with(|| Cell {
-            owner: job.owner.clone(),
-            partition: job.owner.partition.clone(),
-            state: job.row.state,
-            reason: job.reason.clone(),
-            totals: QueueTotals::default(),
-        });
+        let cell = cells
+            .entry((Arc::as_ptr(&job.owner), job.row.state, &job.reason))
+            .or_insert_with(|| Cell {
+                owner: job.owner.clone(),
+                partition: job.owner.partition.clone(),
+                state: job.row.state,
+                reason: job.reason.clone(),
+                totals: QueueTotals::default(),
+            });
         cell.totals.add(&totals_of(job));
     }
     cells.into_values().collect()

@@ -18,7 +18,10 @@ pub(super) struct Exposition<'a> {
     topic: &'static str,
 }
 
-#[cfg_attr(not(test), expect(dead_code, reason = "the test of the manual reads it"))]
+#[cfg_attr(
+    not(test),
+    expect(dead_code, reason = "the test of the manual reads it")
+)]
 pub(super) struct Family {
     pub topic: &'static str,
     pub name: String,
@@ -47,8 +50,16 @@ pub(super) trait Value: Copy {
 impl<'a> Exposition<'a> {
     pub fn new(scrapes: &'a [Scrape]) -> Self {
         // Growing to ten megabytes would copy them twice. Room that stays unused is never touched.
-        let room = scrapes.iter().map(|scrape| scrape.sight.state.nodes.len() * BYTES_PER_NODE).sum();
-        Exposition { scrapes, text: String::with_capacity(room), families: Vec::new(), topic: "" }
+        let room = scrapes
+            .iter()
+            .map(|scrape| scrape.sight.state.nodes.len() * BYTES_PER_NODE)
+            .sum();
+        Exposition {
+            scrapes,
+            text: String::with_capacity(room),
+            families: Vec::new(),
+            topic: "",
+        }
     }
 
     pub fn finish(self) -> String {
@@ -60,7 +71,13 @@ impl<'a> Exposition<'a> {
         self.topic = topic;
     }
 
-    pub fn gauge(&mut self, name: &str, labels: &'static [&str], help: &str, series: impl Fn(&'a Scrape, &mut Series)) {
+    pub fn gauge(
+        &mut self,
+        name: &str,
+        labels: &'static [&str],
+        help: &str,
+        series: impl Fn(&'a Scrape, &mut Series),
+    ) {
         self.family("gauge", name, labels, help, series);
     }
 
@@ -87,12 +104,26 @@ impl<'a> Exposition<'a> {
             let mut start = format!("{name}{{cluster=\"");
             escape(&scrape.sight.name, &mut start);
             start.push('"');
-            series(scrape, &mut Series { text: &mut self.text, start, labels, index });
+            series(
+                scrape,
+                &mut Series {
+                    text: &mut self.text,
+                    start,
+                    labels,
+                    index,
+                },
+            );
         }
     }
 
     /// A family of one series that belongs to no cluster.
-    pub fn single(&mut self, kind: &'static str, name: &str, help: &str, value: Option<impl Value>) {
+    pub fn single(
+        &mut self,
+        kind: &'static str,
+        name: &str,
+        help: &str,
+        value: Option<impl Value>,
+    ) {
         self.declare(kind, name, &[], help);
         if let Some(value) = value {
             self.text.extend([name, " "]);
@@ -102,8 +133,24 @@ impl<'a> Exposition<'a> {
     }
 
     fn declare(&mut self, kind: &'static str, name: &str, labels: &'static [&str], help: &str) {
-        self.text.extend(["# HELP ", name, " ", help, "\n# TYPE ", name, " ", kind, "\n"]);
-        self.families.push(Family { topic: self.topic, name: name.into(), kind, labels, help: help.into() });
+        self.text.extend([
+            "# HELP ",
+            name,
+            " ",
+            help,
+            "\n# TYPE ",
+            name,
+            " ",
+            kind,
+            "\n",
+        ]);
+        self.families.push(Family {
+            topic: self.topic,
+            name: name.into(),
+            kind,
+            labels,
+            help: help.into(),
+        });
     }
 }
 
@@ -123,12 +170,20 @@ impl Series<'_> {
 
     pub fn put_histogram(&mut self, values: &[&str], histogram: &Histogram) {
         let labels = Labels::new(self.labels, values).0;
-        let (name, cluster) = self.start.split_at(self.start.find('{').unwrap_or_default());
-        let bounds = HISTOGRAM_BOUNDS.iter().map(u64::to_string).chain(["+Inf".to_owned()]);
+        let (name, cluster) = self
+            .start
+            .split_at(self.start.find('{').unwrap_or_default());
+        let bounds = HISTOGRAM_BOUNDS
+            .iter()
+            .map(u64::to_string)
+            .chain(["+Inf".to_owned()]);
         let mut count = 0;
         for (index, bound) in bounds.enumerate() {
             count += histogram.counts.get(index).copied().unwrap_or_default();
-            let _ = writeln!(self.text, "{name}_bucket{cluster}{labels},le=\"{bound}\"}} {count}");
+            let _ = writeln!(
+                self.text,
+                "{name}_bucket{cluster}{labels},le=\"{bound}\"}} {count}"
+            );
         }
         let _ = writeln!(self.text, "{name}_sum{cluster}{labels}}} {}", histogram.sum);
         let _ = writeln!(self.text, "{name}_count{cluster}{labels}}} {count}");
@@ -161,8 +216,16 @@ fn write_labels(names: &[&str], values: &[&str], text: &mut String) {
 }
 
 fn escape(value: &str, text: &mut String) {
-    if value.bytes().any(|byte| matches!(byte, b'\\' | b'"' | b'\n')) {
-        text.push_str(&value.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n"));
+    if value
+        .bytes()
+        .any(|byte| matches!(byte, b'\\' | b'"' | b'\n'))
+    {
+        text.push_str(
+            &value
+                .replace('\\', "\\\\")
+                .replace('"', "\\\"")
+                .replace('\n', "\\n"),
+        );
     } else {
         text.push_str(value);
     }
@@ -187,6 +250,10 @@ impl Value for bool {
 
 impl Value for f64 {
     fn write(self, text: &mut String) {
-        let _ = if self == f64::INFINITY { write!(text, "+Inf") } else { write!(text, "{self}") };
+        let _ = if self == f64::INFINITY {
+            write!(text, "+Inf")
+        } else {
+            write!(text, "{self}")
+        };
     }
 }

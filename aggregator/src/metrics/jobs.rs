@@ -10,21 +10,43 @@ pub(super) fn throughput(out: &mut Exposition) {
     out.topic("Throughput");
     let mut per_partition = |name, help, figure: fn(&PartitionCounters) -> u64| {
         out.counter(name, &["partition"], help, |scrape, series| {
-            partitions(scrape).for_each(|(partition, counters)| series.put(&[partition], figure(counters)));
+            partitions(scrape)
+                .for_each(|(partition, counters)| series.put(&[partition], figure(counters)));
         });
     };
-    per_partition("slurm_jobs_submitted_total", "Jobs submitted. An array counts one per task.", |all| all.submitted);
-    per_partition("slurm_jobs_started_total", "Attempts started.", |all| all.started);
-    per_partition("slurm_jobs_backfilled_total", "Attempts that the backfill loop started.", |all| all.backfilled);
-    let help = "Attempts ended, by final state, REQUEUED, or LOST for a job that vanished without an end.";
-    out.counter("slurm_jobs_ended_total", &["partition", "state"], help, |scrape, series| {
-        for (partition, counters) in partitions(scrape) {
-            let zeros = job_state::outcomes().map(|state| (state as &str, 0));
-            for (state, count) in sum(zeros.chain(counters.ended.iter().map(|(state, count)| (&**state, *count)))) {
-                series.put(&[partition, state], count);
-            }
-        }
+    per_partition(
+        "slurm_jobs_submitted_total",
+        "Jobs submitted. An array counts one per task.",
+        |all| all.submitted,
+    );
+    per_partition("slurm_jobs_started_total", "Attempts started.", |all| {
+        all.started
     });
+    per_partition(
+        "slurm_jobs_backfilled_total",
+        "Attempts that the backfill loop started.",
+        |all| all.backfilled,
+    );
+    let help =
+        "Attempts ended, by final state, REQUEUED, or LOST for a job that vanished without an end.";
+    out.counter(
+        "slurm_jobs_ended_total",
+        &["partition", "state"],
+        help,
+        |scrape, series| {
+            for (partition, counters) in partitions(scrape) {
+                let zeros = job_state::outcomes().map(|state| (state as &str, 0));
+                for (state, count) in sum(zeros.chain(
+                    counters
+                        .ended
+                        .iter()
+                        .map(|(state, count)| (&**state, *count)),
+                )) {
+                    series.put(&[partition, state], count);
+                }
+            }
+        },
+    );
     let mut usage = |name, help, meter: fn(&AccountCounters) -> &Meter| {
         out.counter(name, &["account", "partition"], help, |scrape, series| {
             let time = scrape.sight.state.confirmed_time();
@@ -33,13 +55,25 @@ pub(super) fn throughput(out: &mut Exposition) {
                     !used.is_idle(time) || scrape.account(name).is_empty()
                 };
                 let accounts = counters.accounts.iter().filter(shown);
-                accounts.map(move |(account, used)| ([scrape.account(account), partition], meter(used).read(time)))
+                accounts.map(move |(account, used)| {
+                    ([scrape.account(account), partition], meter(used).read(time))
+                })
             });
-            sum(readings).into_iter().for_each(|(labels, seconds)| series.put(&labels, seconds));
+            sum(readings)
+                .into_iter()
+                .for_each(|(labels, seconds)| series.put(&labels, seconds));
         });
     };
-    usage("slurm_cpu_seconds_total", "CPU-seconds allocated, running jobs included.", |used| &used.cpu_seconds);
-    usage("slurm_gpu_seconds_total", "GPU-seconds allocated, running jobs included.", |used| &used.gpu_seconds);
+    usage(
+        "slurm_cpu_seconds_total",
+        "CPU-seconds allocated, running jobs included.",
+        |used| &used.cpu_seconds,
+    );
+    usage(
+        "slurm_gpu_seconds_total",
+        "GPU-seconds allocated, running jobs included.",
+        |used| &used.gpu_seconds,
+    );
 }
 
 pub(super) fn waiting(out: &mut Exposition) {
@@ -47,24 +81,53 @@ pub(super) fn waiting(out: &mut Exposition) {
     let mut histogram = |name, help, values: fn(&PartitionCounters) -> &Histogram| {
         out.family("histogram", name, &["partition"], help, |scrape, series| {
             // A job runs in one partition, so a list of them has nothing to show.
-            for (partition, counters) in partitions(scrape).filter(|(name, _)| !name.contains(',')) {
+            for (partition, counters) in partitions(scrape).filter(|(name, _)| !name.contains(','))
+            {
                 series.put_histogram(&[partition], values(counters));
             }
         });
     };
-    histogram("slurm_job_wait_seconds", "Time from submission to start.", |all| &all.wait);
-    histogram("slurm_job_eligible_wait_seconds", "Time from eligibility to start.", |all| &all.eligible_wait);
-    histogram("slurm_job_run_seconds", "Run time of ended attempts, without time suspended.", |all| &all.run);
+    histogram(
+        "slurm_job_wait_seconds",
+        "Time from submission to start.",
+        |all| &all.wait,
+    );
+    histogram(
+        "slurm_job_eligible_wait_seconds",
+        "Time from eligibility to start.",
+        |all| &all.eligible_wait,
+    );
+    histogram(
+        "slurm_job_run_seconds",
+        "Run time of ended attempts, without time suspended.",
+        |all| &all.run,
+    );
     let help = "How long ago the oldest pending job was submitted; 0 with none.";
-    out.gauge("slurm_queue_oldest_pending_seconds", &["partition"], help, |scrape, series| {
-        for partition in scrape.partitions() {
-            let pending = partition.pending.as_ref().filter(|pending| pending.jobs > 0);
-            series
-                .put(&[&partition.name], pending.map_or(0, |all| (scrape.sight.time - all.oldest_submit_time).max(0)));
-        }
-    });
+    out.gauge(
+        "slurm_queue_oldest_pending_seconds",
+        &["partition"],
+        help,
+        |scrape, series| {
+            for partition in scrape.partitions() {
+                let pending = partition
+                    .pending
+                    .as_ref()
+                    .filter(|pending| pending.jobs > 0);
+                series.put(
+                    &[&partition.name],
+                    pending.map_or(0, |all| (scrape.sight.time - all.oldest_submit_time).max(0)),
+                );
+            }
+        },
+    );
 }
 
 fn partitions(scrape: &Scrape) -> impl Iterator<Item = (&str, &PartitionCounters)> {
-    scrape.sight.state.counters.partitions.iter().map(|(name, counters)| (name.as_str(), counters))
+    scrape
+        .sight
+        .state
+        .counters
+        .partitions
+        .iter()
+        .map(|(name, counters)| (name.as_str(), counters))
 }

@@ -44,7 +44,11 @@ pub fn render(query: &Query, viewer: &Viewer) -> query::Result<String> {
         partitions: OnceLock::new(),
         sight,
     };
-    let scrapes: Vec<_> = query.sights(viewer, None)?.into_iter().map(scrape).collect();
+    let scrapes: Vec<_> = query
+        .sights(viewer, None)?
+        .into_iter()
+        .map(scrape)
+        .collect();
     let (mut first, mut second) = (Exposition::new(&scrapes), Exposition::new(&scrapes));
     std::thread::scope(|scope| {
         scope.spawn(|| declare_second_half(&mut second, Some(query)));
@@ -82,13 +86,19 @@ impl Scrape {
 
     /// The name, or nothing where that account's usage must not be told from the others'.
     fn account<'a>(&self, name: &'a str) -> &'a str {
-        if self.sight.access.usage.shows_account(name) { name } else { "" }
+        if self.sight.access.usage.shows_account(name) {
+            name
+        } else {
+            ""
+        }
     }
 }
 
 /// Sums values that share their labels.
 fn sum<Labels: Ord>(series: impl IntoIterator<Item = (Labels, u64)>) -> BTreeMap<Labels, u64> {
     let mut sums = BTreeMap::new();
-    series.into_iter().for_each(|(labels, value)| *sums.entry(labels).or_default() += value);
+    series
+        .into_iter()
+        .for_each(|(labels, value)| *sums.entry(labels).or_default() += value);
     sums
 }

@@ -14,7 +14,10 @@ fn families() -> Vec<Family> {
 
 #[test]
 fn the_standard_set_has_its_75_gauges() {
-    let standard: Vec<_> = families().into_iter().filter(|family| family.topic.starts_with("Standard")).collect();
+    let standard: Vec<_> = families()
+        .into_iter()
+        .filter(|family| family.topic.starts_with("Standard"))
+        .collect();
     assert_eq!(standard.len(), 75);
     assert!(standard.iter().all(|family| family.kind == "gauge"));
 }
@@ -31,14 +34,33 @@ fn the_manual_lists_every_family() {
     let manual = fs::read_to_string(MANUAL).unwrap();
     let mut expected = manual.split_inclusive(MARK).next().unwrap().to_owned();
     for topic in families().chunk_by(|a, b| a.topic == b.topic) {
-        write!(expected, "\n### {}\n\n| Name | Type | Labels | Meaning |\n|---|---|---|---|\n", topic[0].topic)
+        write!(
+            expected,
+            "\n### {}\n\n| Name | Type | Labels | Meaning |\n|---|---|---|---|\n",
+            topic[0].topic
+        )
+        .unwrap();
+        for Family {
+            name,
+            kind,
+            labels,
+            help,
+            ..
+        } in topic
+        {
+            writeln!(
+                expected,
+                "| `{name}` | {kind} | {} | {help} |",
+                labels.join(", ")
+            )
             .unwrap();
-        for Family { name, kind, labels, help, .. } in topic {
-            writeln!(expected, "| `{name}` | {kind} | {} | {help} |", labels.join(", ")).unwrap();
         }
     }
     if std::env::var_os("UPDATE_DOCS").is_some() {
         fs::write(MANUAL, &expected).unwrap();
     }
-    assert!(fs::read_to_string(MANUAL).unwrap() == expected, "docs/metrics.md is out of date. {MARK}");
+    assert!(
+        fs::read_to_string(MANUAL).unwrap() == expected,
+        "docs/metrics.md is out of date. {MARK}"
+    );
 }

@@ -22,33 +22,61 @@ impl Job {
         let start_time = held.map(|_| resized_at.unwrap_or(row.start_time));
         let gres = held.map_or(&request.gres, |held| &held.gres);
         let shards: u64 = named(gres, "shard").map(|gres| gres.count).sum();
-        let host = held.filter(|_| shards > 0).and_then(|held| node(&first_host(&held.node_list)));
-        let installed = |name| host.iter().flat_map(|node| &node.row.gres).filter(move |gres| gres.name == name);
+        let host = held
+            .filter(|_| shards > 0)
+            .and_then(|held| node(&first_host(&held.node_list)));
+        let installed = |name| {
+            host.iter()
+                .flat_map(|node| &node.row.gres)
+                .filter(move |gres| gres.name == name)
+        };
         let total = |name| installed(name).map(|gres| gres.total).sum::<u64>();
-        let shared = (1000 * shards * total("gpu")).checked_div(total("shard")).unwrap_or(0);
-        let mut types: Vec<&str> = named(gres, "gpu").chain(named(gres, "shard")).map(|gres| &*gres.r#type).collect();
+        let shared = (1000 * shards * total("gpu"))
+            .checked_div(total("shard"))
+            .unwrap_or(0);
+        let mut types: Vec<&str> = named(gres, "gpu")
+            .chain(named(gres, "shard"))
+            .map(|gres| &*gres.r#type)
+            .collect();
         types.retain(|name| !name.is_empty());
         if types.is_empty() {
             types.extend(installed("gpu").map(|gres| &*gres.r#type).take(1));
         }
         types.sort_unstable();
         types.dedup();
-        let (exit_code, signal) = if ending == Ending::Recorded { self.exit() } else { (0, 0) };
-        let (name, comment) = (String::from_utf8_lossy(&row.name), String::from_utf8_lossy(&request.comment));
+        let (exit_code, signal) = if ending == Ending::Recorded {
+            self.exit()
+        } else {
+            (0, 0)
+        };
+        let (name, comment) = (
+            String::from_utf8_lossy(&row.name),
+            String::from_utf8_lossy(&request.comment),
+        );
         let attempt = Attempt {
             cluster,
-            job_id: if row.array_job_id != 0 { row.array_job_id } else { row.job_id }.into(),
+            job_id: if row.array_job_id != 0 {
+                row.array_job_id
+            } else {
+                row.job_id
+            }
+            .into(),
             array_index: row.array_task_id,
             het_offset: (row.het_job_id != 0).then_some(row.het_job_offset),
             raw_id: row.array_task_id.map(|_| row.job_id),
             submit_time: Some(resized_at.unwrap_or(row.submit_time)),
-            eligible_time: resized_at.or(Some(row.eligible_time)).filter(|eligible| (1..=time).contains(eligible)),
+            eligible_time: resized_at
+                .or(Some(row.eligible_time))
+                .filter(|eligible| (1..=time).contains(eligible)),
             start_time,
             end_time: time,
             ending,
-            suspended_seconds: start_time
-                .map_or(0, |start| (time - start - self.attempt_seconds(time) as i64).clamp(0, u32::MAX.into()) as u32),
-            time_limit_seconds: request.time_limit_minutes.map(|minutes| minutes.saturating_mul(60)),
+            suspended_seconds: start_time.map_or(0, |start| {
+                (time - start - self.attempt_seconds(time) as i64).clamp(0, u32::MAX.into()) as u32
+            }),
+            time_limit_seconds: request
+                .time_limit_minutes
+                .map(|minutes| minutes.saturating_mul(60)),
             state,
             exit_code: exit_code.into(),
             signal,
@@ -56,7 +84,11 @@ impl Job {
             backfilled: held.map(|_| row.backfilled),
             cpus: held.map_or(request.cpus, |held| held.cpus),
             nodes: held.map_or(request.nodes, |held| held.nodes),
-            milli_gpus: Some(gpus(gres).saturating_mul(1000).saturating_add(shared as u32)),
+            milli_gpus: Some(
+                gpus(gres)
+                    .saturating_mul(1000)
+                    .saturating_add(shared as u32),
+            ),
             memory_mib: Some(self.memory_mib).filter(|mib| *mib > 0),
             billing: held.map(|held| held.billing.try_into().unwrap_or(u32::MAX)),
             partition: &owner.partition,
@@ -76,7 +108,12 @@ impl Job {
             ..Attempt::default()
         };
         if self.is_pending_array() {
-            self.task_set().iter().for_each(|task| each(Attempt { array_index: Some(task), ..attempt }));
+            self.task_set().iter().for_each(|task| {
+                each(Attempt {
+                    array_index: Some(task),
+                    ..attempt
+                })
+            });
         } else {
             each(attempt);
         }
@@ -84,7 +121,8 @@ impl Job {
 }
 
 fn named<'a>(gres: &'a [Gres], name: &'a str) -> impl Iterator<Item = &'a Gres> {
-    gres.iter().filter(move |gres| gres.name == name && gres.count > 0)
+    gres.iter()
+        .filter(move |gres| gres.name == name && gres.count > 0)
 }
 
 /// `r1c01` for `r[1-2]c[01,05-07],d3`.
@@ -93,7 +131,10 @@ fn first_host(mut list: &str) -> String {
     loop {
         let (text, rest) = list.split_at(list.find(['[', ',']).unwrap_or(list.len()));
         host.push_str(text);
-        let Some((ranges, after)) = rest.strip_prefix('[').and_then(|rest| rest.split_once(']')) else { return host };
+        let Some((ranges, after)) = rest.strip_prefix('[').and_then(|rest| rest.split_once(']'))
+        else {
+            return host;
+        };
         host.extend(ranges.chars().take_while(char::is_ascii_digit));
         list = after;
     }
@@ -103,7 +144,12 @@ fn first_host(mut list: &str) -> String {
 mod tests {
     #[test]
     fn finds_the_first_host() {
-        for (list, first) in [("r[1-2]c[01,05-07],d3", "r1c01"), ("a,b[1-2]", "a"), ("gpu-1", "gpu-1"), ("", "")] {
+        for (list, first) in [
+            ("r[1-2]c[01,05-07],d3", "r1c01"),
+            ("a,b[1-2]", "a"),
+            ("gpu-1", "gpu-1"),
+            ("", ""),
+        ] {
             assert_eq!(super::first_host(list), first);
         }
     }

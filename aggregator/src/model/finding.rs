@@ -7,16 +7,29 @@ pub const CLOCK_TOLERANCE_MS: i64 = 5_000;
 pub const CLOCK_FIX: &str = "keep every host on the same time with chrony or another NTP client";
 
 pub fn ok(check: &str, detail: impl Into<String>) -> Finding {
-    Finding { level: "ok".into(), check: check.into(), detail: detail.into(), fix: String::new() }
+    Finding {
+        level: "ok".into(),
+        check: check.into(),
+        detail: detail.into(),
+        fix: String::new(),
+    }
 }
 
 /// Spulse works, but not fully or not for long.
 pub fn warning(check: &str, detail: impl Into<String>, fix: impl Into<String>) -> Finding {
-    Finding { level: "warning".into(), fix: fix.into(), ..ok(check, detail) }
+    Finding {
+        level: "warning".into(),
+        fix: fix.into(),
+        ..ok(check, detail)
+    }
 }
 
 pub fn error(check: &str, detail: impl Into<String>, fix: impl Into<String>) -> Finding {
-    Finding { level: "error".into(), fix: fix.into(), ..ok(check, detail) }
+    Finding {
+        level: "error".into(),
+        fix: fix.into(),
+        ..ok(check, detail)
+    }
 }
 
 /// For a folder whose writer stops at `floor_mib`.

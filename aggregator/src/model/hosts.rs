@@ -26,7 +26,13 @@ impl HostList {
     /// One list of several. Commas within brackets are safe, however the text was split at commas.
     pub fn of(lists: &[String]) -> Result<Self, String> {
         let list: Self = lists.join(",").parse()?;
-        let cost = |part: &Part| if let Part::Numbers(ranges) = part { ranges.len() } else { 1 };
+        let cost = |part: &Part| {
+            if let Part::Numbers(ranges) = part {
+                ranges.len()
+            } else {
+                1
+            }
+        };
         match list.patterns.iter().flatten().map(cost).sum() {
             0..=MAX_RANGES => Ok(list),
             _ => Err(format!("a host list holds at most {MAX_RANGES} ranges")),
@@ -53,17 +59,28 @@ impl HostList {
 }
 
 fn matches(parts: &[Part], name: &str) -> bool {
-    let Some((part, rest)) = parts.split_first() else { return name.is_empty() };
+    let Some((part, rest)) = parts.split_first() else {
+        return name.is_empty();
+    };
     match part {
-        Part::Text(text) => name.strip_prefix(text.as_str()).is_some_and(|name| matches(rest, name)),
-        Part::Anything => (0..=name.len()).any(|skip| name.get(skip..).is_some_and(|name| matches(rest, name))),
-        Part::Numbers(ranges) => (1..=name.bytes().take_while(u8::is_ascii_digit).count()).any(|digits| {
-            let Ok(number) = name[..digits].parse::<u64>() else { return false };
-            let unpadded = number.checked_ilog10().unwrap_or(0) as usize + 1;
-            matches(rest, &name[digits..])
-                && (ranges.iter())
-                    .any(|&(first, last, width)| (first..=last).contains(&number) && digits == width.max(unpadded))
-        }),
+        Part::Text(text) => name
+            .strip_prefix(text.as_str())
+            .is_some_and(|name| matches(rest, name)),
+        Part::Anything => {
+            (0..=name.len()).any(|skip| name.get(skip..).is_some_and(|name| matches(rest, name)))
+        }
+        Part::Numbers(ranges) => {
+            (1..=name.bytes().take_while(u8::is_ascii_digit).count()).any(|digits| {
+                let Ok(number) = name[..digits].parse::<u64>() else {
+                    return false;
+                };
+                let unpadded = number.checked_ilog10().unwrap_or(0) as usize + 1;
+                matches(rest, &name[digits..])
+                    && (ranges.iter()).any(|&(first, last, width)| {
+                        (first..=last).contains(&number) && digits == width.max(unpadded)
+                    })
+            })
+        }
     }
 }
 
@@ -71,7 +88,8 @@ impl FromStr for HostList {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let wrong = || format!("{text:?} is not a host list; write it like c1,c[01-16,20] or gpu-*");
+        let wrong =
+            || format!("{text:?} is not a host list; write it like c1,c[01-16,20] or gpu-*");
         let (mut list, mut inside) = (HostList::default(), false);
         let separates = |c: char| {
             inside = c == '[' || inside && c != ']';
@@ -96,10 +114,16 @@ fn pattern(mut item: &str) -> Option<Vec<Part>> {
             (Part::Anything, rest)
         } else if let Some(rest) = item.strip_prefix('[') {
             let (ranges, rest) = rest.split_once(']')?;
-            (Part::Numbers(ranges.split(',').map(range).collect::<Option<_>>()?), rest)
+            (
+                Part::Numbers(ranges.split(',').map(range).collect::<Option<_>>()?),
+                rest,
+            )
         } else {
             let (text, rest) = item.split_at(item.find(['[', '*']).unwrap_or(item.len()));
-            (Part::Text(Some(text).filter(|text| !text.contains(']'))?.into()), rest)
+            (
+                Part::Text(Some(text).filter(|text| !text.contains(']'))?.into()),
+                rest,
+            )
         };
         parts.push(part);
     }
@@ -108,7 +132,8 @@ fn pattern(mut item: &str) -> Option<Vec<Part>> {
 
 fn range(text: &str) -> Option<(u64, u64, usize)> {
     let (first, last) = text.split_once('-').unwrap_or((text, text));
-    Some((first.parse().ok()?, last.parse().ok()?, first.len())).filter(|(first, last, _)| first <= last)
+    Some((first.parse().ok()?, last.parse().ok()?, first.len()))
+        .filter(|(first, last, _)| first <= last)
 }
 
 #[cfg(test)]
@@ -117,19 +142,48 @@ mod tests {
 
     #[test]
     fn matches_what_slurm_would_expand_to() {
-        let list: HostList = "c[08-11,7],login, r[1-2]n[9-10]-ib,gpu-*,big[1-999999999999]".parse().unwrap();
-        for name in ["c08", "c11", "c7", "login", "r2n10-ib", "r1n9-ib", "gpu-", "gpu-a3", "big123456789"] {
+        let list: HostList = "c[08-11,7],login, r[1-2]n[9-10]-ib,gpu-*,big[1-999999999999]"
+            .parse()
+            .unwrap();
+        for name in [
+            "c08",
+            "c11",
+            "c7",
+            "login",
+            "r2n10-ib",
+            "r1n9-ib",
+            "gpu-",
+            "gpu-a3",
+            "big123456789",
+        ] {
             assert!(list.contains(name), "{name}");
         }
-        for name in ["c8", "c07", "c011", "c12", "c", "login1", "r3n9-ib", "r1n09-ib", "r1n9", "gpu", "big0", ""] {
+        for name in [
+            "c8", "c07", "c011", "c12", "c", "login1", "r3n9-ib", "r1n09-ib", "r1n9", "gpu",
+            "big0", "",
+        ] {
             assert!(!list.contains(name), "{name}");
         }
     }
 
     #[test]
     fn refuses_what_is_no_list() {
-        for text in ["c[1-", "c1]", "c[]", "c[4-1]", "c[a-b]", "c[1,,2]", "c[[1]]", "*a*a*a*a*a*b"] {
-            assert!(text.parse::<HostList>().unwrap_err().contains("not a host list"), "{text}");
+        for text in [
+            "c[1-",
+            "c1]",
+            "c[]",
+            "c[4-1]",
+            "c[a-b]",
+            "c[1,,2]",
+            "c[[1]]",
+            "*a*a*a*a*a*b",
+        ] {
+            assert!(
+                text.parse::<HostList>()
+                    .unwrap_err()
+                    .contains("not a host list"),
+                "{text}"
+            );
         }
     }
 }

@@ -105,7 +105,11 @@ impl Job {
 
     /// Whether `row` says nothing new. It is taken apart for the comparison, and put together again.
     pub fn has_row(&self, row: &mut JobRow) -> bool {
-        let (owner, request, reason) = (row.owner.take(), row.request.take(), std::mem::take(&mut row.reason));
+        let (owner, request, reason) = (
+            row.owner.take(),
+            row.request.take(),
+            std::mem::take(&mut row.reason),
+        );
         let same = *row == self.row
             && reason == self.reason
             && owner.as_deref() == Some(&self.owner.row)
@@ -129,8 +133,15 @@ impl Job {
     pub fn touch_parts(&self) -> usize {
         let (owner, held) = (&self.owner, self.row.allocation.as_deref());
         let texts = [&owner.user, &owner.group, &owner.account, &owner.qos].map(String::as_bytes);
-        let texts = texts.into_iter().chain([&self.row.name[..]]).chain(held.map(|held| held.node_list.as_bytes()));
-        texts.filter_map(<[u8]>::first).fold(self.request.cpus as usize, |all, byte| all ^ usize::from(*byte))
+        let texts = texts
+            .into_iter()
+            .chain([&self.row.name[..]])
+            .chain(held.map(|held| held.node_list.as_bytes()));
+        texts
+            .filter_map(<[u8]>::first)
+            .fold(self.request.cpus as usize, |all, byte| {
+                all ^ usize::from(*byte)
+            })
     }
 
     /// Whether this is the record that stands for an array's pending tasks.
@@ -144,7 +155,10 @@ impl Job {
     }
 
     fn task_ranges(&self) -> &[u32] {
-        self.row.array.as_ref().map_or(&[], |array| &array.task_ranges)
+        self.row
+            .array
+            .as_ref()
+            .map_or(&[], |array| &array.task_ranges)
     }
 
     pub fn has_started(&self) -> bool {
@@ -171,20 +185,28 @@ impl Job {
             job_state::RUNNING => time,
             _ => time.min(row.end_time),
         };
-        let (since, before) =
-            if row.suspend_time > 0 { (row.suspend_time, row.ran_seconds_at_suspend) } else { (row.start_time, 0) };
+        let (since, before) = if row.suspend_time > 0 {
+            (row.suspend_time, row.ran_seconds_at_suspend)
+        } else {
+            (row.start_time, 0)
+        };
         (until - since + i64::from(before)).max(0) as u64
     }
 
     /// The part of [`Self::run_seconds`] since the last resize.
     pub fn attempt_seconds(&self, time: i64) -> u64 {
-        self.run_seconds(time).saturating_sub(self.progress.ran_before)
+        self.run_seconds(time)
+            .saturating_sub(self.progress.ran_before)
     }
 
     /// The exit code and the signal, one of which is 0.
     pub fn exit(&self) -> (u8, u8) {
         let [signal, code, ..] = self.row.exit_status.to_le_bytes();
-        if signal & 0x7f == 0 { (code, 0) } else { (0, signal & 0x7f) }
+        if signal & 0x7f == 0 {
+            (code, 0)
+        } else {
+            (0, signal & 0x7f)
+        }
     }
 
     /// The id as squeue shows it.
@@ -194,7 +216,11 @@ impl Job {
             format!("{}_{task}", row.array_job_id)
         } else if self.is_pending_array() {
             let max_running = row.array.as_ref().map_or(0, |array| array.max_running);
-            format!("{}_[{}]", row.array_job_id, tasks::spell(self.task_ranges(), max_running))
+            format!(
+                "{}_[{}]",
+                row.array_job_id,
+                tasks::spell(self.task_ranges(), max_running)
+            )
         } else if row.het_job_id != 0 {
             format!("{}+{}", row.het_job_id, row.het_job_offset)
         } else {
@@ -205,7 +231,10 @@ impl Job {
 
 impl From<ingest::Owner> for Owner {
     fn from(row: ingest::Owner) -> Self {
-        Owner { partition: row.partitions.join(",").into(), row }
+        Owner {
+            partition: row.partitions.join(",").into(),
+            row,
+        }
     }
 }
 
@@ -255,7 +284,9 @@ impl FromStr for JobId {
             (Some(id), [] | [b'_', b'[', .., b']'], _) => Ok(JobId::Whole(id)),
             (Some(id), [b'_', ..], Some(task)) => Ok(JobId::Task(id, task)),
             (Some(id), [b'+', ..], Some(offset)) => Ok(JobId::Component(id, offset)),
-            _ => Err(format!("{text:?} is not a job id; write it as 12, 12_3 or 12+1")),
+            _ => Err(format!(
+                "{text:?} is not a job id; write it as 12, 12_3 or 12+1"
+            )),
         }
     }
 }

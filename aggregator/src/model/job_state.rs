@@ -60,22 +60,34 @@ pub fn is_active(state: u32) -> bool {
 
 /// The state that squeue shows.
 pub fn shown(state: u32) -> &'static str {
-    FLAGS.iter().find(|(flag, _)| state & flag != 0).map_or_else(|| base_name(state), |(_, (name, _))| name)
+    FLAGS
+        .iter()
+        .find(|(flag, _)| state & flag != 0)
+        .map_or_else(|| base_name(state), |(_, (name, _))| name)
 }
 
 /// How an attempt ended, given its state at the end.
 pub fn outcome(state: u32) -> &'static str {
-    if is_finished(state) { base_name(state) } else { "REQUEUED" }
+    if is_finished(state) {
+        base_name(state)
+    } else {
+        "REQUEUED"
+    }
 }
 
 /// Every word that [`outcome`] gives.
 pub fn outcomes() -> impl Iterator<Item = &'static str> {
-    BASES[COMPLETED as usize..].iter().map(|(name, _)| *name).chain(["REQUEUED", LOST])
+    BASES[COMPLETED as usize..]
+        .iter()
+        .map(|(name, _)| *name)
+        .chain(["REQUEUED", LOST])
 }
 
 /// The full name of a state that is typed in full or abbreviated, in any case.
 pub fn parse(text: &str) -> Option<&'static str> {
-    words().find(|(name, short)| name.eq_ignore_ascii_case(text) || short.eq_ignore_ascii_case(text)).map(|word| word.0)
+    words()
+        .find(|(name, short)| name.eq_ignore_ascii_case(text) || short.eq_ignore_ascii_case(text))
+        .map(|word| word.0)
 }
 
 /// Every state's name and abbreviation.
@@ -84,5 +96,7 @@ pub fn words() -> impl Iterator<Item = (&'static str, &'static str)> {
 }
 
 fn base_name(state: u32) -> &'static str {
-    BASES.get(base(state) as usize).map_or("UNKNOWN", |(name, _)| name)
+    BASES
+        .get(base(state) as usize)
+        .map_or("UNKNOWN", |(name, _)| name)
 }

@@ -22,7 +22,10 @@ pub type Name = smol_str::SmolStr;
 
 /// The GPUs among some generic resources, typed or not. Shards are not GPUs.
 pub fn gpus(gres: &[Gres]) -> u32 {
-    gres.iter().filter(|gres| gres.name == "gpu").map(|gres| gres.count as u32).fold(0, u32::saturating_add)
+    gres.iter()
+        .filter(|gres| gres.name == "gpu")
+        .map(|gres| gres.count as u32)
+        .fold(0, u32::saturating_add)
 }
 
 /// The clock, in milliseconds since the epoch. The live state never reads it: callers pass it in.

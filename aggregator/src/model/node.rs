@@ -95,8 +95,10 @@ pub enum NodeState {
 }
 
 impl NodeState {
-    pub const NAMES: [&str; 12] =
-        ["alloc", "comp", "down", "drain", "err", "fail", "idle", "maint", "mix", "resv", "other", "planned"];
+    pub const NAMES: [&str; 12] = [
+        "alloc", "comp", "down", "drain", "err", "fail", "idle", "maint", "mix", "resv", "other",
+        "planned",
+    ];
 
     pub fn name(self) -> &'static str {
         Self::NAMES[self as usize]
@@ -127,11 +129,30 @@ pub fn without_suffix(status: &str) -> &str {
 
 impl Node {
     pub fn new(row: NodeRow, held: Held) -> Self {
-        let (partition, features) = (row.partitions.join(",").into(), row.active_features.join(",").into());
+        let (partition, features) = (
+            row.partitions.join(",").into(),
+            row.active_features.join(",").into(),
+        );
         let gpus = row.gres.iter().filter(|gres| gres.name == "gpu");
-        let (gpus_used, gpus) = gpus.fold((0, 0), |(used, total), gres| (used + gres.used, total + gres.total));
-        let stock = Stock { state: row.state, cpus: row.cpus, memory_mib: row.memory_mib, gpus, gpus_used };
-        Node { row: Arc::new(row), partition, features, held, state: NodeState::Other, stock }.holding(held)
+        let (gpus_used, gpus) = gpus.fold((0, 0), |(used, total), gres| {
+            (used + gres.used, total + gres.total)
+        });
+        let stock = Stock {
+            state: row.state,
+            cpus: row.cpus,
+            memory_mib: row.memory_mib,
+            gpus,
+            gpus_used,
+        };
+        Node {
+            row: Arc::new(row),
+            partition,
+            features,
+            held,
+            state: NodeState::Other,
+            stock,
+        }
+        .holding(held)
     }
 
     pub fn holding(mut self, held: Held) -> Self {
@@ -146,7 +167,11 @@ impl Node {
             0 => self.row.mixed_by_memory && self.held.memory_mib > 0,
             cpus => cpus < self.row.effective_cpus.into(),
         };
-        if mixed { &self.row.mixed_state_word } else { &self.row.state_word }
+        if mixed {
+            &self.row.mixed_state_word
+        } else {
+            &self.row.state_word
+        }
     }
 
     /// Whether any of these [`flag`]s is set.
@@ -155,7 +180,10 @@ impl Node {
     }
 
     pub fn flags(&self) -> impl Iterator<Item = &'static str> {
-        flag::NAMES.into_iter().filter(|(bits, _)| self.has(*bits)).map(|(_, name)| name)
+        flag::NAMES
+            .into_iter()
+            .filter(|(bits, _)| self.has(*bits))
+            .map(|(_, name)| name)
     }
 
     pub fn is_down(&self) -> bool {
@@ -191,7 +219,16 @@ impl Node {
     /// Splits a resource as sinfo splits CPUs. Oversubscription cannot take more than there is.
     pub fn split(&self, used: u64, total: u64) -> Capacity {
         let allocated = used.min(total);
-        let (idle, other) = if self.is_unavailable() { (0, total - allocated) } else { (total - allocated, 0) };
-        Capacity { allocated, idle, other, total }
+        let (idle, other) = if self.is_unavailable() {
+            (0, total - allocated)
+        } else {
+            (total - allocated, 0)
+        };
+        Capacity {
+            allocated,
+            idle,
+            other,
+            total,
+        }
     }
 }

@@ -27,7 +27,11 @@ impl Cause {
             "BeginTime" | "ReservationDeleted" => Cause::Held,
             _ if starts(&["JobHeld", "JobHold"]) => Cause::Held,
             _ if starts(&["Dependency"]) => Cause::Dependency,
-            _ if starts(&["QOS", "Assoc", "Max", "Account", "Invalid"]) || reason.ends_with("Limit") => Cause::Limit,
+            _ if starts(&["QOS", "Assoc", "Max", "Account", "Invalid"])
+                || reason.ends_with("Limit") =>
+            {
+                Cause::Limit
+            }
             _ => Cause::Resources,
         }
     }
@@ -60,11 +64,20 @@ pub struct Waits {
 impl Waits {
     /// The seconds of each [`Cause`], in its order.
     fn parts(&mut self) -> [&mut u32; 5] {
-        [&mut self.priority, &mut self.resources, &mut self.held, &mut self.dependency, &mut self.limit]
+        [
+            &mut self.priority,
+            &mut self.resources,
+            &mut self.held,
+            &mut self.dependency,
+            &mut self.limit,
+        ]
     }
 
     fn turn(&mut self, cause: Cause, time: i64) {
-        let (seconds, before) = ((time - self.since).clamp(0, u32::MAX.into()) as u32, self.cause());
+        let (seconds, before) = (
+            (time - self.since).clamp(0, u32::MAX.into()) as u32,
+            self.cause(),
+        );
         let part = &mut *self.parts()[before as usize];
         *part = part.saturating_add(seconds);
         self.since = self.since.max(time);
@@ -73,7 +86,9 @@ impl Waits {
 
     /// Slurm records when a hold or dependency ended, which is more exact than when a sweep noticed.
     fn release(&mut self, eligible_time: i64, cause: Cause, time: i64) {
-        if matches!(self.cause(), Cause::Held | Cause::Dependency) && (self.since + 1..time).contains(&eligible_time) {
+        if matches!(self.cause(), Cause::Held | Cause::Dependency)
+            && (self.since + 1..time).contains(&eligible_time)
+        {
             self.turn(cause, eligible_time);
         }
     }
@@ -88,8 +103,14 @@ impl Job {
             return self.note_reason(now);
         }
         let seen = self.wait_end(now);
-        self.waits =
-            Waits { since: if seen - submitted <= FIRST_SIGHT_SECONDS { submitted } else { seen }, ..Waits::default() };
+        self.waits = Waits {
+            since: if seen - submitted <= FIRST_SIGHT_SECONDS {
+                submitted
+            } else {
+                seen
+            },
+            ..Waits::default()
+        };
         if self.is_waiting() && !self.has_started() {
             self.waits.set_cause(Cause::of(&self.reason));
         }
@@ -150,12 +171,14 @@ impl Job {
     /// For the history: absent unless the whole wait was watched. What follows a resize has not waited.
     pub fn waited(&self, now: i64) -> Option<Waited> {
         let split = Some(self.wait_split(now)).filter(|split| split.unobserved_seconds == 0);
-        split.filter(|_| self.progress.resized_at == 0).map(|split| Waited {
-            held: split.held_seconds as u32,
-            dependency: split.dependency_seconds as u32,
-            limit: split.limit_seconds as u32,
-            priority: split.priority_seconds as u32,
-            resources: split.resources_seconds as u32,
-        })
+        split
+            .filter(|_| self.progress.resized_at == 0)
+            .map(|split| Waited {
+                held: split.held_seconds as u32,
+                dependency: split.dependency_seconds as u32,
+                limit: split.limit_seconds as u32,
+                priority: split.priority_seconds as u32,
+                resources: split.resources_seconds as u32,
+            })
     }
 }

@@ -8,27 +8,39 @@ use std::{
 use jiff::{Timestamp, tz::TimeZone};
 use spulse_proto::v1::{Capacity, Freshness, Job, SummaryLine};
 
-pub const NO_CLUSTER: &str =
-    "no controller has reported yet; add JobCompType=jobcomp/spulse to slurm.conf and restart slurmctld";
+pub const NO_CLUSTER: &str = "no controller has reported yet; add JobCompType=jobcomp/spulse to slurm.conf and restart slurmctld";
 
 /// Seconds as Slurm writes them: `4:05`, `3:04:05` or `2-03:04:05`.
 pub struct Clock(pub u64);
 
 impl Display for Clock {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match (self.0 / 86_400, self.0 / 3600 % 24, self.0 / 60 % 60, self.0 % 60) {
+        match (
+            self.0 / 86_400,
+            self.0 / 3600 % 24,
+            self.0 / 60 % 60,
+            self.0 % 60,
+        ) {
             (0, 0, minutes, seconds) => write!(f, "{minutes}:{seconds:02}"),
             (0, hours, minutes, seconds) => write!(f, "{hours}:{minutes:02}:{seconds:02}"),
-            (days, hours, minutes, seconds) => write!(f, "{days}-{hours:02}:{minutes:02}:{seconds:02}"),
+            (days, hours, minutes, seconds) => {
+                write!(f, "{days}-{hours:02}:{minutes:02}:{seconds:02}")
+            }
         }
     }
 }
 
 /// Local time; empty for 0.
 pub fn time(seconds: i64) -> String {
-    let time = Timestamp::from_second(seconds).ok().filter(|_| seconds != 0);
-    time.map(|time| time.to_zoned_datetime(TimeZone::system()).strftime("%Y-%m-%d %H:%M:%S").to_string())
-        .unwrap_or_default()
+    let time = Timestamp::from_second(seconds)
+        .ok()
+        .filter(|_| seconds != 0);
+    time.map(|time| {
+        time.to_zoned_datetime(TimeZone::system())
+            .strftime("%Y-%m-%d %H:%M:%S")
+            .to_string()
+    })
+    .unwrap_or_default()
 }
 
 /// A measure's value in its unit; a dash for NaN.
@@ -48,7 +60,11 @@ pub fn measured(value: f64, unit: &str) -> String {
     };
     let mut text = format!("{value:.digits$}");
     let whole = text.find('.').unwrap_or(text.len());
-    (1..whole).rev().skip(2).step_by(3).for_each(|at| text.insert(at, ','));
+    (1..whole)
+        .rev()
+        .skip(2)
+        .step_by(3)
+        .for_each(|at| text.insert(at, ','));
     text
 }
 
@@ -62,7 +78,9 @@ pub fn microseconds(us: u64) -> String {
 
 /// Allocated over total, as in `3/4`; a dash where there is none.
 pub fn in_use(capacity: Option<Capacity>) -> String {
-    capacity.filter(|all| all.total > 0).map_or("-".into(), |all| format!("{}/{}", all.allocated, all.total))
+    capacity
+        .filter(|all| all.total > 0)
+        .map_or("-".into(), |all| format!("{}/{}", all.allocated, all.total))
 }
 
 pub fn freshness(freshness: &Freshness) -> String {
@@ -77,9 +95,15 @@ pub fn freshness(freshness: &Freshness) -> String {
         _ => "the controller is silent",
     };
     let stale = if freshness.stale { "STALE: " } else { "" };
-    let trouble =
-        if freshness.trouble.is_empty() { String::new() } else { format!("; {}", printable(&freshness.trouble)) };
-    format!("{stale}{controller}, data {} old{trouble}", span(freshness.age_seconds as i64))
+    let trouble = if freshness.trouble.is_empty() {
+        String::new()
+    } else {
+        format!("; {}", printable(&freshness.trouble))
+    };
+    format!(
+        "{stale}{controller}, data {} old{trouble}",
+        span(freshness.age_seconds as i64)
+    )
 }
 
 /// Seconds in their two largest units, as in `2d 3h`.
@@ -110,7 +134,10 @@ pub fn count(count: impl Into<u64>, noun: &str) -> String {
 
 /// How a figure differs from that of the period before; empty if the two cannot be compared.
 pub fn change(line: &SummaryLine) -> String {
-    let is_share = line.measure.as_ref().is_some_and(|measure| measure.unit == "share");
+    let is_share = line
+        .measure
+        .as_ref()
+        .is_some_and(|measure| measure.unit == "share");
     match line.value.zip(line.previous) {
         Some((now, before)) if is_share => format!("{:+.1} pt", 100.0 * (now - before)),
         Some((now, before)) if before > 0.0 => format!("{:+.0}%", 100.0 * (now / before - 1.0)),
@@ -119,14 +146,25 @@ pub fn change(line: &SummaryLine) -> String {
 }
 
 /// What is known of a job besides its id and name.
-pub fn job_facts(job: &Job, time: impl Fn(i64) -> String) -> impl Iterator<Item = (&'static str, String)> {
+pub fn job_facts(
+    job: &Job,
+    time: impl Fn(i64) -> String,
+) -> impl Iterator<Item = (&'static str, String)> {
     let when = |condition: bool, text: String| if condition { text } else { String::new() };
-    let reason = when(!["", "None"].contains(&&*job.reason), format!(" ({})", job.reason));
+    let reason = when(
+        !["", "None"].contains(&&*job.reason),
+        format!(" ({})", job.reason),
+    );
     let gpus = when(job.gpus > 0, format!(", {}", count(job.gpus, "GPU")));
     let memory = when(job.memory_mib > 0, format!(", {}", memory(job.memory_mib)));
-    let waited = when(job.submit_time > 0, format!(", after {}", span(job.start_time - job.submit_time)));
+    let waited = when(
+        job.submit_time > 0,
+        format!(", after {}", span(job.start_time - job.submit_time)),
+    );
     let started = time(job.start_time) + &waited + &when(job.backfilled, ", by backfill".into());
-    let limit = job.time_limit_seconds.map_or("no limit".into(), |limit| Clock(limit).to_string());
+    let limit = job
+        .time_limit_seconds
+        .map_or("no limit".into(), |limit| Clock(limit).to_string());
     let exit = match (job.exit_code, job.exit_signal) {
         (_, signal @ 1..) => format!("signal {signal}"),
         (code, _) => code.map(|code| format!("code {code}")).unwrap_or_default(),
@@ -170,17 +208,31 @@ pub fn natural(name: &str) -> (String, Option<u64>) {
 /// Text for a CSV file, which a spreadsheet will not take for a formula and a terminal not for a command.
 pub fn inert(text: &str) -> Cow<'_, str> {
     let text = spell_out(text, |c| c.is_control() && c != '\n' && c != '\t');
-    if text.starts_with(['=', '+', '-', '@', '\t']) { format!("'{text}").into() } else { text }
+    if text.starts_with(['=', '+', '-', '@', '\t']) {
+        format!("'{text}").into()
+    } else {
+        text
+    }
 }
 
 /// Text with its control and direction characters spelt out.
 pub fn printable(text: &str) -> Cow<'_, str> {
-    spell_out(text, |c| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}'))
+    spell_out(text, |c| {
+        c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    })
 }
 
 fn spell_out(text: &str, steers: impl Fn(char) -> bool) -> Cow<'_, str> {
     if text.bytes().all(|byte| (b' '..=b'~').contains(&byte)) || !text.contains(&steers) {
         return text.into();
     }
-    text.chars().map(|c| if steers(c) { c.escape_default().to_string() } else { c.to_string() }).collect()
+    text.chars()
+        .map(|c| {
+            if steers(c) {
+                c.escape_default().to_string()
+            } else {
+                c.to_string()
+            }
+        })
+        .collect()
 }

@@ -46,18 +46,38 @@ pub struct Bar {
 
 /// `unit` is a measure's.
 pub fn plot(shape: Shape, unit: &str, steps: &[Step], lines: &[Line]) -> Markup {
-    let lines: Vec<_> =
-        lines.iter().filter(|line| line.values.iter().any(|value| value.is_finite())).take(MAX_LINES).collect();
+    let lines: Vec<_> = lines
+        .iter()
+        .filter(|line| line.values.iter().any(|value| value.is_finite()))
+        .take(MAX_LINES)
+        .collect();
     if lines.is_empty() {
         return empty("Nothing was recorded for this.");
     }
-    let at = |step: usize| lines.iter().map(move |line| line.values[step]).filter(|value| value.is_finite());
-    let height = |step| if shape == Shape::Columns { at(step).sum() } else { at(step).fold(0.0, f64::max) };
+    let at = |step: usize| {
+        lines
+            .iter()
+            .map(move |line| line.values[step])
+            .filter(|value| value.is_finite())
+    };
+    let height = |step| {
+        if shape == Shape::Columns {
+            at(step).sum()
+        } else {
+            at(step).fold(0.0, f64::max)
+        }
+    };
     let grid = grid((0..steps.len()).map(height).fold(0.0, f64::max), unit);
     let top = grid[grid.len() - 1];
     let stride = steps.len().div_ceil(MAX_TICKS);
     let describe = |step: usize| {
-        let values = lines.iter().map(|line| format!("\n{}: {}", line.name, words::measured(line.values[step], unit)));
+        let values = lines.iter().map(|line| {
+            format!(
+                "\n{}: {}",
+                line.name,
+                words::measured(line.values[step], unit)
+            )
+        });
         steps[step].label.clone() + &values.collect::<String>()
     };
     html! {
@@ -103,11 +123,17 @@ pub fn plot(shape: Shape, unit: &str, steps: &[Step], lines: &[Line]) -> Markup 
 
 /// A ranking.
 pub fn bars(unit: &str, bars: impl IntoIterator<Item = Bar>) -> Markup {
-    let bars: Vec<_> = bars.into_iter().filter(|bar| bar.value.is_finite()).collect();
+    let bars: Vec<_> = bars
+        .into_iter()
+        .filter(|bar| bar.value.is_finite())
+        .collect();
     if bars.is_empty() {
         return empty("None.");
     }
-    let longest = bars.iter().map(|bar| bar.value).fold(f64::MIN_POSITIVE, f64::max);
+    let longest = bars
+        .iter()
+        .map(|bar| bar.value)
+        .fold(f64::MIN_POSITIVE, f64::max);
     html! {
         dl.bars {
             @for bar in &bars {
@@ -121,7 +147,12 @@ pub fn bars(unit: &str, bars: impl IntoIterator<Item = Bar>) -> Markup {
 
 /// One bar, divided.
 pub fn split(unit: &str, parts: &[(&str, f64)]) -> Markup {
-    let parts = || parts.iter().enumerate().filter(|(_, (_, value))| *value > 0.0);
+    let parts = || {
+        parts
+            .iter()
+            .enumerate()
+            .filter(|(_, (_, value))| *value > 0.0)
+    };
     html! {
         div.split aria-hidden="true" { @for (index, (_, value)) in parts() { i class={ "s" (index) } style={ "flex-grow:" (value) } {} } }
         p.legend { @for (index, (name, value)) in parts() { span { i class={ "s" (index) } {} (name) " " b { (words::measured(*value, unit)) } } } }
@@ -134,7 +165,11 @@ fn path(values: &[f64], top: f64) -> String {
     for (index, value) in values.iter().enumerate() {
         if value.is_finite() {
             let (start, end) = if drawing { ("L", "") } else { ("M", "h.001") };
-            let _ = write!(path, "{start}{index}.5 {:.1}{end}", 100.0 - 100.0 * value / top);
+            let _ = write!(
+                path,
+                "{start}{index}.5 {:.1}{end}",
+                100.0 - 100.0 * value / top
+            );
         }
         drawing = value.is_finite();
     }
@@ -144,13 +179,24 @@ fn path(values: &[f64], top: f64) -> String {
 /// Round values from 0 up to at least `highest`.
 fn grid(highest: f64, unit: &str) -> Vec<f64> {
     let highest = if highest > 0.0 { highest } else { 1.0 };
-    let base =
-        if unit == "seconds" { [86_400.0, 3600.0, 60.0].into_iter().find(|base| highest >= 2.0 * base) } else { None };
+    let base = if unit == "seconds" {
+        [86_400.0, 3600.0, 60.0]
+            .into_iter()
+            .find(|base| highest >= 2.0 * base)
+    } else {
+        None
+    };
     let rough = highest / base.unwrap_or(1.0) / 5.0;
     let power = 10f64.powf(rough.log10().floor());
-    let step = [1.0, 2.0, 5.0].into_iter().find(|factor| factor * power >= rough * 0.999).unwrap_or(10.0) * power;
+    let step = [1.0, 2.0, 5.0]
+        .into_iter()
+        .find(|factor| factor * power >= rough * 0.999)
+        .unwrap_or(10.0)
+        * power;
     let step = if unit == "count" { step.max(1.0) } else { step } * base.unwrap_or(1.0);
-    (0..=(highest / step * 0.9999).ceil() as u32).map(|index| f64::from(index) * step).collect()
+    (0..=(highest / step * 0.9999).ceil() as u32)
+        .map(|index| f64::from(index) * step)
+        .collect()
 }
 
 /// A round value, in as few characters as will do.
@@ -158,10 +204,20 @@ fn short(value: f64, unit: &str) -> String {
     let scales: &[(f64, &str)] = match unit {
         _ if value == 0.0 => return "0".into(),
         "share" => &[(0.01, "%")],
-        "seconds" => &[(86_400.0, "d"), (3600.0, "h"), (60.0, "m"), (1.0, "s"), (1e-3, "ms"), (1e-6, "µs")],
+        "seconds" => &[
+            (86_400.0, "d"),
+            (3600.0, "h"),
+            (60.0, "m"),
+            (1.0, "s"),
+            (1e-3, "ms"),
+            (1e-6, "µs"),
+        ],
         _ => &[(1e9, "G"), (1e6, "M"), (1e3, "k"), (1.0, "")],
     };
-    let (scale, suffix) = scales.iter().find(|(scale, _)| value >= *scale).unwrap_or(&scales[scales.len() - 1]);
+    let (scale, suffix) = scales
+        .iter()
+        .find(|(scale, _)| value >= *scale)
+        .unwrap_or(&scales[scales.len() - 1]);
     format!("{}{suffix}", (value / scale * 1e4).round() / 1e4)
 }
 
@@ -170,7 +226,11 @@ mod tests {
     use super::*;
 
     fn axis(highest: f64, unit: &str) -> String {
-        grid(highest, unit).into_iter().map(|value| short(value, unit)).collect::<Vec<_>>().join(" ")
+        grid(highest, unit)
+            .into_iter()
+            .map(|value| short(value, unit))
+            .collect::<Vec<_>>()
+            .join(" ")
     }
 
     #[test]
@@ -185,6 +245,9 @@ mod tests {
 
     #[test]
     fn a_line_breaks_where_nothing_was_recorded() {
-        assert_eq!(path(&[1.0, 2.0, f64::NAN, 0.0], 2.0), "M0.5 50.0h.001L1.5 0.0M3.5 100.0h.001");
+        assert_eq!(
+            path(&[1.0, 2.0, f64::NAN, 0.0], 2.0),
+            "M0.5 50.0h.001L1.5 0.0M3.5 100.0h.001"
+        );
     }
 }

@@ -22,13 +22,27 @@ const MAX_BARS: usize = 30;
 const MAX_STEPS: usize = 800;
 const MAX_ROWS: usize = 500;
 
-pub fn page(context: &Context, catalog: &CatalogResponse, report: &Result<ReportResponse, Status>) -> Page {
-    let chosen = |name, usual| Some(context.param(name)).filter(|value| !value.is_empty()).unwrap_or(usual);
-    let (measure, by, split) =
-        (chosen("measure", USUAL_MEASURE), chosen("by", USUAL_DIMENSION), context.param("split"));
-    let about = catalog.measures.iter().find(|known| known.name == measure).map_or(measure, |known| &known.about);
-    let dimensions =
-        |current: &str| html! { @for name in &catalog.dimensions { option selected[name == current] { (name) } } };
+pub fn page(
+    context: &Context,
+    catalog: &CatalogResponse,
+    report: &Result<ReportResponse, Status>,
+) -> Page {
+    let chosen = |name, usual| {
+        Some(context.param(name))
+            .filter(|value| !value.is_empty())
+            .unwrap_or(usual)
+    };
+    let (measure, by, split) = (
+        chosen("measure", USUAL_MEASURE),
+        chosen("by", USUAL_DIMENSION),
+        context.param("split"),
+    );
+    let about = catalog
+        .measures
+        .iter()
+        .find(|known| known.name == measure)
+        .map_or(measure, |known| &known.about);
+    let dimensions = |current: &str| html! { @for name in &catalog.dimensions { option selected[name == current] { (name) } } };
     let form = html! {
         form.filters action="explore" {
             (carry(&context.keeping("explore", &["where"])))
@@ -47,16 +61,23 @@ pub fn page(context: &Context, catalog: &CatalogResponse, report: &Result<Report
         (chips(context))
     };
     let jobs = |report: &ReportResponse, row: &ReportRow| {
-        let url = context.keeping("attempts", &SELECTION).set("measure", measure);
+        let url = context
+            .keeping("attempts", &SELECTION)
+            .set("measure", measure);
         Some(
             report
                 .by
                 .iter()
                 .zip(&row.group)
-                .fold(url, |url, (dimension, value)| url.add("where", condition(dimension, value))),
+                .fold(url, |url, (dimension, value)| {
+                    url.add("where", condition(dimension, value))
+                }),
         )
     };
-    let title = format!("{about} by {by}{}{split}", if split.is_empty() { "" } else { " and " });
+    let title = format!(
+        "{about} by {by}{}{split}",
+        if split.is_empty() { "" } else { " and " }
+    );
     let body = html! {
         (card(6, "Question", form))
         (card_of(6, &title, report, |report| match report.rows.is_empty() {
@@ -70,9 +91,14 @@ pub fn page(context: &Context, catalog: &CatalogResponse, report: &Result<Report
     let report = report.as_ref().ok();
     Page {
         title: "Explorer".into(),
-        subtitle: report.and_then(|report| report.period.clone()).map(|period| period.label).unwrap_or_default(),
+        subtitle: report
+            .and_then(|report| report.period.clone())
+            .map(|period| period.label)
+            .unwrap_or_default(),
         section: "explore",
-        freshness: report.map(|report| report.freshness.clone()).unwrap_or_default(),
+        freshness: report
+            .map(|report| report.freshness.clone())
+            .unwrap_or_default(),
         body,
         ..Page::default()
     }
@@ -80,15 +106,28 @@ pub fn page(context: &Context, catalog: &CatalogResponse, report: &Result<Report
 
 /// A report as a table, with a link from each row.
 pub(super) fn rows(report: &ReportResponse, url: impl Fn(&ReportRow) -> Option<Url>) -> Markup {
-    let headings: Vec<_> =
-        report.by.iter().cloned().chain(report.measures.iter().map(|measure| format!(">{}", measure.about))).collect();
+    let headings: Vec<_> = report
+        .by
+        .iter()
+        .cloned()
+        .chain(
+            report
+                .measures
+                .iter()
+                .map(|measure| format!(">{}", measure.about)),
+        )
+        .collect();
     let row = |row: &ReportRow| {
         let values = row
             .values
             .iter()
             .zip(&report.measures)
             .map(|(value, measure)| html! { (words::measured(*value, &measure.unit)) });
-        row.group.iter().map(|name| link(url(row), name)).chain(values).collect()
+        row.group
+            .iter()
+            .map(|name| link(url(row), name))
+            .chain(values)
+            .collect()
     };
     html! {
         (table(&headings.iter().map(String::as_str).collect::<Vec<_>>(), report.rows.iter().take(MAX_ROWS).map(row)))
@@ -98,10 +137,26 @@ pub(super) fn rows(report: &ReportResponse, url: impl Fn(&ReportRow) -> Option<U
 
 pub fn write_csv(out: impl io::Write, report: &ReportResponse) -> csv::Result<()> {
     let mut lines = csv::Writer::from_writer(out);
-    lines.write_record(report.by.iter().chain(report.measures.iter().map(|measure| &measure.name)))?;
+    lines.write_record(
+        report
+            .by
+            .iter()
+            .chain(report.measures.iter().map(|measure| &measure.name)),
+    )?;
     for row in &report.rows {
-        let values = row.values.iter().map(|value| if value.is_nan() { String::new() } else { value.to_string() });
-        lines.write_record(row.group.iter().map(|name| words::inert(name).into_owned()).chain(values))?;
+        let values = row.values.iter().map(|value| {
+            if value.is_nan() {
+                String::new()
+            } else {
+                value.to_string()
+            }
+        });
+        lines.write_record(
+            row.group
+                .iter()
+                .map(|name| words::inert(name).into_owned())
+                .chain(values),
+        )?;
     }
     Ok(lines.flush()?)
 }
@@ -110,9 +165,19 @@ pub fn write_csv(out: impl io::Write, report: &ReportResponse) -> csv::Result<()
 fn plot(report: &ReportResponse, url: impl Fn(&ReportRow) -> Option<Url>) -> Markup {
     let unit = &*report.measures[0].unit;
     let note = |shown: usize, all: usize| html! { @if all > shown { (empty(&format!("The chart shows the largest {shown} of {all}."))) } };
-    let Some(axis) = report.by.iter().position(|name| Unit::named(name).is_some()) else {
-        let mut rows: Vec<_> = report.rows.iter().filter(|row| row.values[0].is_finite()).collect();
-        if !["size", "nodes", "gpus", "runtime", "wait"].contains(&&*report.by[0]) || rows.len() > MAX_BARS {
+    let Some(axis) = report
+        .by
+        .iter()
+        .position(|name| Unit::named(name).is_some())
+    else {
+        let mut rows: Vec<_> = report
+            .rows
+            .iter()
+            .filter(|row| row.values[0].is_finite())
+            .collect();
+        if !["size", "nodes", "gpus", "runtime", "wait"].contains(&&*report.by[0])
+            || rows.len() > MAX_BARS
+        {
             rows.sort_by(|a, b| b.values[0].total_cmp(&a.values[0]));
         }
         let bars = rows.iter().take(MAX_BARS).map(|row| Bar {
@@ -122,9 +187,15 @@ fn plot(report: &ReportResponse, url: impl Fn(&ReportRow) -> Option<Url>) -> Mar
         });
         return html! { (chart::bars(unit, bars)) (note(MAX_BARS, rows.len())) };
     };
-    let places: BTreeMap<_, _> = report.rows.iter().map(|row| (&row.group[axis], row)).collect();
+    let places: BTreeMap<_, _> = report
+        .rows
+        .iter()
+        .map(|row| (&row.group[axis], row))
+        .collect();
     if places.len() > MAX_STEPS {
-        return empty("There are too many steps to chart. Choose a shorter period or a longer step.");
+        return empty(
+            "There are too many steps to chart. Choose a shorter period or a longer step.",
+        );
     }
     let labels: Vec<_> = places.keys().collect();
     let mut lines = BTreeMap::new();
@@ -135,11 +206,24 @@ fn plot(report: &ReportResponse, url: impl Fn(&ReportRow) -> Option<Url>) -> Mar
             .enumerate()
             .find(|(index, _)| *index != axis)
             .map_or(&report.measures[0].about, |(_, name)| name);
-        let values = lines.entry(name).or_insert_with(|| vec![f64::NAN; labels.len()]);
+        let values = lines
+            .entry(name)
+            .or_insert_with(|| vec![f64::NAN; labels.len()]);
         values[labels.partition_point(|label| ***label < row.group[axis])] = row.values[0];
     }
-    let mut lines: Vec<_> = lines.into_iter().map(|(name, values)| Line { name: name.clone(), values }).collect();
-    let sum = |line: &Line| line.values.iter().filter(|value| value.is_finite()).sum::<f64>();
+    let mut lines: Vec<_> = lines
+        .into_iter()
+        .map(|(name, values)| Line {
+            name: name.clone(),
+            values,
+        })
+        .collect();
+    let sum = |line: &Line| {
+        line.values
+            .iter()
+            .filter(|value| value.is_finite())
+            .sum::<f64>()
+    };
     lines.sort_by(|a, b| sum(b).total_cmp(&sum(a)));
     let step = |(label, row): (&&String, &&ReportRow)| Step {
         label: (*label).clone(),
@@ -147,7 +231,12 @@ fn plot(report: &ReportResponse, url: impl Fn(&ReportRow) -> Option<Url>) -> Mar
         url: url(row).filter(|_| report.by.len() == 1),
     };
     let name = &report.measures[0].name;
-    let adds_up = ["hours", "money"].contains(&unit) || name.starts_with("jobs_") || name == "attempts";
-    let shape = if adds_up { Shape::Columns } else { Shape::Lines };
+    let adds_up =
+        ["hours", "money"].contains(&unit) || name.starts_with("jobs_") || name == "attempts";
+    let shape = if adds_up {
+        Shape::Columns
+    } else {
+        Shape::Lines
+    };
     html! { (chart::plot(shape, unit, &places.iter().map(step).collect::<Vec<_>>(), &lines)) (note(MAX_LINES, lines.len())) }
 }

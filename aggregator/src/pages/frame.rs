@@ -14,8 +14,12 @@ pub const STYLE: &str = include_str!("style.css");
 pub const SCRIPT: &str = include_str!("refresh.js");
 pub const ICON: &str = r##"<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 32 32"><rect width="32" height="32" rx="8" fill="#1769d2"/><path d="M4 18h6l3-10 6 17 3-7h6" fill="none" stroke="#fff" stroke-width="2.6" stroke-linecap="round" stroke-linejoin="round"/></svg>"##;
 
-const SECTIONS: [(&str, &str); 4] =
-    [("now", "Now"), ("scheduler", "Scheduler"), ("usage", "Usage"), ("explore", "Explorer")];
+const SECTIONS: [(&str, &str); 4] = [
+    ("now", "Now"),
+    ("scheduler", "Scheduler"),
+    ("usage", "Usage"),
+    ("explore", "Explorer"),
+];
 
 #[derive(Default)]
 pub struct Page {
@@ -88,13 +92,18 @@ impl Page {
 
 /// Chooses the cluster, where there are several.
 pub fn clusters(context: &Context, path: &str, names: &[String], current: &str) -> Markup {
-    let names: Vec<_> = names.iter().map(|name| (name.as_str(), name.as_str())).collect();
+    let names: Vec<_> = names
+        .iter()
+        .map(|name| (name.as_str(), name.as_str()))
+        .collect();
     html! { @if names.len() > 1 { (choices("Cluster", &context.keeping(path, &["at", "period"]), "cluster", current, &names)) } }
 }
 
 /// Chooses the moment.
 pub fn moment(context: &Context) -> Markup {
-    let Some(present) = context.url.clone().map(|url| url.set("at", "")) else { return html! {} };
+    let Some(present) = context.url.clone().map(|url| url.set("at", "")) else {
+        return html! {};
+    };
     let past = !context.param("at").is_empty();
     html! {
         form.filters action=(present.path) {
@@ -124,7 +133,11 @@ pub fn error(status: &Status) -> Page {
         tonic::Code::PermissionDenied => "This is private",
         _ => "This cannot be shown",
     };
-    Page { title: title.into(), body: card(6, "What went wrong", refusal(status)), ..Page::default() }
+    Page {
+        title: title.into(),
+        body: card(6, "What went wrong", refusal(status)),
+        ..Page::default()
+    }
 }
 
 /// What to do when there is nothing to show.

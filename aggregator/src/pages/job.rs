@@ -26,8 +26,14 @@ pub struct JobPage {
 
 impl JobPage {
     pub fn page(&self, context: &Context) -> Page {
-        let job = self.explanation.as_ref().and_then(|why| why.job.clone()).or(self.records.first().cloned());
-        let job = job.or_else(|| self.attempts.first().cloned().map(Job::from)).unwrap_or_default();
+        let job = self
+            .explanation
+            .as_ref()
+            .and_then(|why| why.job.clone())
+            .or(self.records.first().cloned());
+        let job = job
+            .or_else(|| self.attempts.first().cloned().map(Job::from))
+            .unwrap_or_default();
         let body = html! {
             (card(3, "The job", details(context, &job)))
             (card(3, if job.start_time > 0 { "Why it waited" } else { "Why it waits" }, match &self.explanation {
@@ -48,9 +54,17 @@ impl JobPage {
             subtitle: format!(
                 "{} · {}",
                 job.cluster,
-                if self.records.is_empty() { "From the history".into() } else { frame::as_of(context) }
+                if self.records.is_empty() {
+                    "From the history".into()
+                } else {
+                    frame::as_of(context)
+                }
             ),
-            section: if self.records.is_empty() { "usage" } else { "now" },
+            section: if self.records.is_empty() {
+                "usage"
+            } else {
+                "now"
+            },
             live: !self.records.is_empty() && context.param("at").is_empty(),
             freshness: self.freshness.clone(),
             controls: html! {},
@@ -76,15 +90,31 @@ fn recorded_times(context: &Context, job: &Job) -> Markup {
         job: job.id.clone(),
         ..Event::default()
     };
-    events(context, &times.into_iter().filter(|(time, ..)| *time > 0).map(event).collect::<Vec<_>>())
+    events(
+        context,
+        &times
+            .into_iter()
+            .filter(|(time, ..)| *time > 0)
+            .map(event)
+            .collect::<Vec<_>>(),
+    )
 }
 
 fn why(context: &Context, why: &JobExplanation) -> Markup {
     let cluster = why.job.as_ref().map_or("", |job| &job.cluster);
     let prospects = why.prospects.iter().map(|each| {
-        let rank =
-            if each.rank > 0 { format!("{} of {}", count(each.rank), count(each.ready_jobs)) } else { "–".into() };
-        cells![each.partition, rank, count(each.nodes_fit_now), count(each.nodes_fit_ever), count(each.nodes)]
+        let rank = if each.rank > 0 {
+            format!("{} of {}", count(each.rank), count(each.ready_jobs))
+        } else {
+            "–".into()
+        };
+        cells![
+            each.partition,
+            rank,
+            count(each.nodes_fit_now),
+            count(each.nodes_fit_ever),
+            count(each.nodes)
+        ]
     });
     html! {
         p.lead { (why.summary) }
@@ -118,10 +148,21 @@ fn efficiency(used: &Efficiency) -> Markup {
         ("Memory used", used.mem_efficiency),
         ("GPUs used", used.gpu_efficiency),
     ];
-    let bars = shares.map(|(label, share)| Bar { label: label.into(), value: share.unwrap_or(f64::NAN), url: None });
+    let bars = shares.map(|(label, share)| Bar {
+        label: label.into(),
+        value: share.unwrap_or(f64::NAN),
+        url: None,
+    });
     let steps = used.steps.iter().map(|step| {
-        let [ran, cpu] = [step.run_seconds, step.cpu_seconds].map(|seconds| words::measured(seconds, "seconds"));
-        cells![step.name, badge(&step.state), ran, cpu, words::memory(step.peak_memory_mib)]
+        let [ran, cpu] =
+            [step.run_seconds, step.cpu_seconds].map(|seconds| words::measured(seconds, "seconds"));
+        cells![
+            step.name,
+            badge(&step.state),
+            ran,
+            cpu,
+            words::memory(step.peak_memory_mib)
+        ]
     });
     html! {
         (chart::bars("share", bars))

@@ -1,7 +1,9 @@
 //! Lists of jobs, attempts and nodes.
 
 use maud::{Markup, html};
-use spulse_proto::v1::{Attempt, Freshness, Job, ListAttemptsResponse, ListJobsResponse, ListNodesResponse, Node};
+use spulse_proto::v1::{
+    Attempt, Freshness, Job, ListAttemptsResponse, ListJobsResponse, ListNodesResponse, Node,
+};
 
 use super::{
     Context,
@@ -20,29 +22,73 @@ const ORDERS: [(&str, &str); 5] = [
 ];
 
 pub fn jobs(context: &Context, list: ListJobsResponse) -> Page {
-    live_list(context, "Jobs", job_table(context, &list.jobs), &list.next_page_token, list.freshness)
-}
-
-pub fn nodes(context: &Context, mut list: ListNodesResponse) -> Page {
-    list.nodes.sort_by_cached_key(|node| words::natural(&node.name));
-    let row = |node: &Node| {
-        let name = link(Some(context.link("node").set("cluster", &node.cluster).set("name", &node.name)), &node.name);
-        cells![name, badge(&node.status), node.partitions.join(", "), meter(node.cpus), meter(node.gpus), node.reason]
-    };
-    let rows = table(&["Node", "State", "Partitions", "CPUs", "GPUs", "Reason"], list.nodes.iter().map(row));
     live_list(
         context,
-        "Nodes",
-        if list.nodes.is_empty() { empty("No node matches.") } else { rows },
+        "Jobs",
+        job_table(context, &list.jobs),
         &list.next_page_token,
         list.freshness,
     )
 }
 
-fn live_list(context: &Context, title: &str, rows: Markup, next: &str, freshness: Vec<Freshness>) -> Page {
-    let filters = context.keeping("", &["state", "reason", "user", "partition"]).params;
-    let filters: Vec<_> = filters.iter().map(|(name, value)| format!("{name} {value}")).collect();
-    let next = context.url.clone().filter(|_| !next.is_empty()).map(|url| url.set("page", next));
+pub fn nodes(context: &Context, mut list: ListNodesResponse) -> Page {
+    list.nodes
+        .sort_by_cached_key(|node| words::natural(&node.name));
+    let row = |node: &Node| {
+        let name = link(
+            Some(
+                context
+                    .link("node")
+                    .set("cluster", &node.cluster)
+                    .set("name", &node.name),
+            ),
+            &node.name,
+        );
+        cells![
+            name,
+            badge(&node.status),
+            node.partitions.join(", "),
+            meter(node.cpus),
+            meter(node.gpus),
+            node.reason
+        ]
+    };
+    let rows = table(
+        &["Node", "State", "Partitions", "CPUs", "GPUs", "Reason"],
+        list.nodes.iter().map(row),
+    );
+    live_list(
+        context,
+        "Nodes",
+        if list.nodes.is_empty() {
+            empty("No node matches.")
+        } else {
+            rows
+        },
+        &list.next_page_token,
+        list.freshness,
+    )
+}
+
+fn live_list(
+    context: &Context,
+    title: &str,
+    rows: Markup,
+    next: &str,
+    freshness: Vec<Freshness>,
+) -> Page {
+    let filters = context
+        .keeping("", &["state", "reason", "user", "partition"])
+        .params;
+    let filters: Vec<_> = filters
+        .iter()
+        .map(|(name, value)| format!("{name} {value}"))
+        .collect();
+    let next = context
+        .url
+        .clone()
+        .filter(|_| !next.is_empty())
+        .map(|url| url.set("page", next));
     let body = html! { (rows) @if let Some(url) = next { p.more { a.button href=(url) { "Next page" } } } };
     Page {
         title: title.into(),
@@ -51,24 +97,67 @@ fn live_list(context: &Context, title: &str, rows: Markup, next: &str, freshness
         live: context.param("at").is_empty(),
         freshness,
         controls: frame::moment(context),
-        body: card(6, &if filters.is_empty() { "All".into() } else { format!("With {}", filters.join(" and ")) }, body),
+        body: card(
+            6,
+            &if filters.is_empty() {
+                "All".into()
+            } else {
+                format!("With {}", filters.join(" and "))
+            },
+            body,
+        ),
     }
 }
 
 pub(super) fn job_table(context: &Context, jobs: &[Job]) -> Markup {
     let row = |job: &Job| {
-        let place = if job.node_list.is_empty() { &job.reason } else { &job.node_list };
-        let (id, ran) = (job_link(context, &job.cluster, &job.id), words::span(job.run_seconds as i64));
-        cells![id, job.name, job.user, job.partition, badge(&job.state), count(job.cpus), count(job.gpus), ran, place]
+        let place = if job.node_list.is_empty() {
+            &job.reason
+        } else {
+            &job.node_list
+        };
+        let (id, ran) = (
+            job_link(context, &job.cluster, &job.id),
+            words::span(job.run_seconds as i64),
+        );
+        cells![
+            id,
+            job.name,
+            job.user,
+            job.partition,
+            badge(&job.state),
+            count(job.cpus),
+            count(job.gpus),
+            ran,
+            place
+        ]
     };
-    let headings = ["Job", "Name", "User", "Partition", "State", ">CPUs", ">GPUs", ">Ran for", "Nodes or reason"];
-    if jobs.is_empty() { empty("No jobs.") } else { table(&headings, jobs.iter().map(row)) }
+    let headings = [
+        "Job",
+        "Name",
+        "User",
+        "Partition",
+        "State",
+        ">CPUs",
+        ">GPUs",
+        ">Ran for",
+        "Nodes or reason",
+    ];
+    if jobs.is_empty() {
+        empty("No jobs.")
+    } else {
+        table(&headings, jobs.iter().map(row))
+    }
 }
 
 /// The attempts behind a figure. `skip` of them are on earlier pages.
 pub fn attempts(context: &Context, list: &ListAttemptsResponse, period: &str, skip: u32) -> Page {
     let last = u64::from(skip) + list.attempts.len() as u64;
-    let next = context.url.clone().filter(|_| last < list.total).map(|url| url.set("skip", last));
+    let next = context
+        .url
+        .clone()
+        .filter(|_| last < list.total)
+        .map(|url| url.set("skip", last));
     let body = html! { (attempt_table(context, &list.attempts)) @if let Some(url) = next { p.more { a.button href=(url) { "Next page" } } } };
     let same = context.keeping("attempts", &[&SELECTION[..], &["measure"]].concat());
     Page {
@@ -78,7 +167,12 @@ pub fn attempts(context: &Context, list: &ListAttemptsResponse, period: &str, sk
         controls: html! { (choices("Order", &same, "order", context.param("order"), &ORDERS)) (chips(context)) },
         body: card(
             6,
-            &format!("{} to {} of {}", count(last.min(u64::from(skip) + 1)), count(last), count(list.total)),
+            &format!(
+                "{} to {} of {}",
+                count(last.min(u64::from(skip) + 1)),
+                count(last),
+                count(list.total)
+            ),
             body,
         ),
         ..Page::default()
@@ -88,8 +182,15 @@ pub fn attempts(context: &Context, list: &ListAttemptsResponse, period: &str, sk
 pub(super) fn attempt_table(context: &Context, attempts: &[Attempt]) -> Markup {
     let row = |each: &Attempt| {
         let known = each.start_time > 0 && each.submit_time > 0;
-        let wait = if known { words::span(each.start_time - each.submit_time) } else { "–".into() };
-        let (id, ran) = (job_link(context, &each.cluster, &each.id), words::span(each.run_seconds as i64));
+        let wait = if known {
+            words::span(each.start_time - each.submit_time)
+        } else {
+            "–".into()
+        };
+        let (id, ran) = (
+            job_link(context, &each.cluster, &each.id),
+            words::span(each.run_seconds as i64),
+        );
         cells![
             id,
             each.name,
@@ -103,6 +204,21 @@ pub(super) fn attempt_table(context: &Context, attempts: &[Attempt]) -> Markup {
             count(each.cpus)
         ]
     };
-    let headings = ["Job", "Name", "User", "Account", "Partition", "State", "Started", ">Waited", ">Ran for", ">CPUs"];
-    if attempts.is_empty() { empty("No job matches.") } else { table(&headings, attempts.iter().map(row)) }
+    let headings = [
+        "Job",
+        "Name",
+        "User",
+        "Account",
+        "Partition",
+        "State",
+        "Started",
+        ">Waited",
+        ">Ran for",
+        ">CPUs",
+    ];
+    if attempts.is_empty() {
+        empty("No job matches.")
+    } else {
+        table(&headings, attempts.iter().map(row))
+    }
 }

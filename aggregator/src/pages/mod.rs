@@ -34,7 +34,9 @@ impl Context {
 
     /// Another page, with these of this one's parameters.
     pub fn keeping(&self, path: &str, names: &[&str]) -> Url {
-        self.url.as_ref().map_or_else(|| Url::new(path), |url| url.to(path, names))
+        self.url
+            .as_ref()
+            .map_or_else(|| Url::new(path), |url| url.to(path, names))
     }
 
     pub fn param(&self, name: &str) -> &str {
@@ -44,7 +46,12 @@ impl Context {
     /// In the site's zone; empty for 0.
     pub fn format(&self, time: i64, format: &str) -> String {
         let time = Timestamp::from_second(time).ok().filter(|_| time != 0);
-        time.map(|time| time.to_zoned_datetime(self.zone.clone()).strftime(format).to_string()).unwrap_or_default()
+        time.map(|time| {
+            time.to_zoned_datetime(self.zone.clone())
+                .strftime(format)
+                .to_string()
+        })
+        .unwrap_or_default()
     }
 
     pub fn when(&self, time: i64) -> String {

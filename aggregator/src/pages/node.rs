@@ -23,22 +23,55 @@ pub struct NodePage {
 impl NodePage {
     pub fn page(&self, context: &Context) -> Page {
         let node = &self.node;
-        let reason = format!("{} (by {}, {})", node.reason, node.reason_user, context.when(node.reason_time));
+        let reason = format!(
+            "{} (by {}, {})",
+            node.reason,
+            node.reason_user,
+            context.when(node.reason_time)
+        );
         let details = [
-            ("Reason", if node.reason.is_empty() { String::new() } else { reason }),
+            (
+                "Reason",
+                if node.reason.is_empty() {
+                    String::new()
+                } else {
+                    reason
+                },
+            ),
             ("Flags", node.flags.join(", ").replace('_', " ")),
             ("Partitions", node.partitions.join(", ")),
             ("Features", node.features.join(", ")),
-            ("Load", node.cpu_load.map(|load| format!("{load:.2}")).unwrap_or_default()),
-            ("Free memory", node.free_memory_mib.map(words::memory).unwrap_or_default()),
-            ("Scratch", Some(node.scratch_mib).filter(|mib| *mib > 0).map(words::memory).unwrap_or_default()),
+            (
+                "Load",
+                node.cpu_load
+                    .map(|load| format!("{load:.2}"))
+                    .unwrap_or_default(),
+            ),
+            (
+                "Free memory",
+                node.free_memory_mib.map(words::memory).unwrap_or_default(),
+            ),
+            (
+                "Scratch",
+                Some(node.scratch_mib)
+                    .filter(|mib| *mib > 0)
+                    .map(words::memory)
+                    .unwrap_or_default(),
+            ),
             ("Booted", context.when(node.boot_time)),
         ];
         let gres = node.gres.iter().map(|gres| {
-            cells![format!("{} {}", gres.name, gres.r#type), format!("{} / {}", count(gres.used), count(gres.total))]
+            cells![
+                format!("{} {}", gres.name, gres.r#type),
+                format!("{} / {}", count(gres.used), count(gres.total))
+            ]
         });
-        let held =
-            [cells!["CPUs", meter(node.cpus)], cells!["Memory, MiB", meter(node.memory_mib)]].into_iter().chain(gres);
+        let held = [
+            cells!["CPUs", meter(node.cpus)],
+            cells!["Memory, MiB", meter(node.memory_mib)],
+        ]
+        .into_iter()
+        .chain(gres);
         let body = html! {
             (card(3, "The node", html! { p.lead { (badge(&node.status)) } (facts(details)) }))
             (card(3, "Resources", table(&["", "Allocated"], held)))

@@ -20,7 +20,12 @@ use crate::model::words;
 const RANKED: usize = 10;
 
 /// The figures that the page charts.
-pub const TRENDS: [&str; 4] = ["jobs_running", "jobs_pending", "cpus_allocated", "cpus_total"];
+pub const TRENDS: [&str; 4] = [
+    "jobs_running",
+    "jobs_pending",
+    "cpus_allocated",
+    "cpus_total",
+];
 
 /// The map's classes, what they are called, and the node states that they stand for.
 const LOOKS: [(&str, &str, &str); 8] = [
@@ -48,16 +53,32 @@ impl Now {
     pub fn page(&self, context: &Context) -> Page {
         let freshness = self.status.freshness.clone().unwrap_or_default();
         let jobs = |filter: &str, value: &str| context.link("jobs").set(filter, value);
-        let reasons = self.status.pending_by_reason.iter().take(RANKED).map(|totals| {
-            let label = totals.group.concat();
-            Bar { url: Some(jobs("reason", &label).set("state", "PENDING")), label, value: totals.jobs as f64 }
-        });
+        let reasons = self
+            .status
+            .pending_by_reason
+            .iter()
+            .take(RANKED)
+            .map(|totals| {
+                let label = totals.group.concat();
+                Bar {
+                    url: Some(jobs("reason", &label).set("state", "PENDING")),
+                    label,
+                    value: totals.jobs as f64,
+                }
+            });
         let by_user = |state: &str, figure: fn(&QueueTotals) -> u64, rows: &[QueueTotals]| {
-            let mut rows: Vec<_> = rows.iter().filter(|totals| totals.group[1] == state).collect();
+            let mut rows: Vec<_> = rows
+                .iter()
+                .filter(|totals| totals.group[1] == state)
+                .collect();
             rows.sort_by_key(|totals| std::cmp::Reverse(figure(totals)));
             let bar = |totals: &QueueTotals| {
                 let label = totals.group[0].clone();
-                Bar { url: Some(jobs("user", &label).set("state", state)), label, value: figure(totals) as f64 }
+                Bar {
+                    url: Some(jobs("user", &label).set("state", state)),
+                    label,
+                    value: figure(totals) as f64,
+                }
             };
             chart::bars("count", rows.into_iter().take(RANKED).map(bar))
         };
@@ -76,7 +97,11 @@ impl Now {
         };
         Page {
             title: freshness.cluster.clone(),
-            subtitle: format!("{} · Slurm {}", frame::as_of(context), self.status.slurm_version),
+            subtitle: format!(
+                "{} · Slurm {}",
+                frame::as_of(context),
+                self.status.slurm_version
+            ),
             section: "now",
             live: context.param("at").is_empty(),
             controls: html! { (frame::clusters(context, "now", &self.clusters, &freshness.cluster)) (frame::moment(context)) },
@@ -89,13 +114,24 @@ impl Now {
         let status = &self.status;
         let nodes = status.nodes.clone().unwrap_or_default();
         let jobs = |state: &str| {
-            status.jobs_by_state.iter().find(|totals| totals.group[0] == state).cloned().unwrap_or_default()
+            status
+                .jobs_by_state
+                .iter()
+                .find(|totals| totals.group[0] == state)
+                .cloned()
+                .unwrap_or_default()
         };
         let (running, pending) = (jobs("RUNNING"), jobs("PENDING"));
-        let out = status.nodes_by_state.iter().filter(|totals| ["down", "drain", "fail"].contains(&&*totals.group[0]));
+        let out = status
+            .nodes_by_state
+            .iter()
+            .filter(|totals| ["down", "drain", "fail"].contains(&&*totals.group[0]));
         let out: u64 = out.map(|totals| totals.nodes).sum();
         let list = |state, text: &str| link(Some(context.link("jobs").set("state", state)), text);
-        let waited = format!("oldest for {}", words::span(context.time - pending.oldest_submit_time));
+        let waited = format!(
+            "oldest for {}",
+            words::span(context.time - pending.oldest_submit_time)
+        );
         html! {
             @for (name, capacity) in [("CPUs allocated", nodes.cpus), ("GPUs allocated", nodes.gpus)] {
                 @if let Some(Capacity { allocated, total: total @ 1.., .. }) = capacity {
@@ -113,11 +149,23 @@ impl Now {
 
     fn partitions(&self, context: &Context) -> Markup {
         let row = |partition: &PartitionStatus| {
-            let PartitionStatus { name, state, nodes, running, pending } = partition.clone();
-            let (nodes, running, pending) =
-                (nodes.unwrap_or_default(), running.unwrap_or_default(), pending.unwrap_or_default());
-            let waited =
-                if pending.jobs > 0 { words::span(context.time - pending.oldest_submit_time) } else { "–".into() };
+            let PartitionStatus {
+                name,
+                state,
+                nodes,
+                running,
+                pending,
+            } = partition.clone();
+            let (nodes, running, pending) = (
+                nodes.unwrap_or_default(),
+                running.unwrap_or_default(),
+                pending.unwrap_or_default(),
+            );
+            let waited = if pending.jobs > 0 {
+                words::span(context.time - pending.oldest_submit_time)
+            } else {
+                "–".into()
+            };
             let name = link(Some(context.link("jobs").set("partition", &name)), &name);
             cells![
                 name,
@@ -130,14 +178,29 @@ impl Now {
                 waited
             ]
         };
-        let headings = ["Partition", "State", ">Nodes", "CPUs", "GPUs", ">Running", ">Waiting", ">Longest wait"];
+        let headings = [
+            "Partition",
+            "State",
+            ">Nodes",
+            "CPUs",
+            "GPUs",
+            ">Running",
+            ">Waiting",
+            ">Longest wait",
+        ];
         table(&headings, self.status.partitions.iter().map(row))
     }
 }
 
 fn look(node: &Node) -> &'static str {
-    let by_state = LOOKS.iter().find(|(_, _, states)| states.split(',').any(|state| state == node.state));
-    if node.status == "idle~" { "off" } else { by_state.map_or("other", |(class, ..)| class) }
+    let by_state = LOOKS
+        .iter()
+        .find(|(_, _, states)| states.split(',').any(|state| state == node.state));
+    if node.status == "idle~" {
+        "off"
+    } else {
+        by_state.map_or("other", |(class, ..)| class)
+    }
 }
 
 /// A square for each node. The keyboard gets the legend's lists, not ten thousand stops.
@@ -148,8 +211,11 @@ fn map(context: &Context, nodes: &[Node]) -> Markup {
         groups.entry(&node.partitions).or_default().push(node);
         *counts.entry(look(node)).or_default() += 1;
     }
-    groups.values_mut().for_each(|nodes| nodes.sort_by_cached_key(|node| words::natural(&node.name)));
-    let size = ["named", "large", "medium", "small"][[48, 400, 3000].partition_point(|most| *most < nodes.len())];
+    groups
+        .values_mut()
+        .for_each(|nodes| nodes.sort_by_cached_key(|node| words::natural(&node.name)));
+    let size = ["named", "large", "medium", "small"]
+        [[48, 400, 3000].partition_point(|most| *most < nodes.len())];
     let page = context.link("node");
     html! {
         p.legend.map {
@@ -178,7 +244,10 @@ fn map(context: &Context, nodes: &[Node]) -> Markup {
 }
 
 fn diagnoses(context: &Context, all: &[PartitionDiagnosis]) -> Markup {
-    let waiting: Vec<_> = all.iter().filter(|partition| partition.pending_jobs > 0).collect();
+    let waiting: Vec<_> = all
+        .iter()
+        .filter(|partition| partition.pending_jobs > 0)
+        .collect();
     if waiting.is_empty() {
         return empty("No job is waiting.");
     }
@@ -208,40 +277,81 @@ fn diagnoses(context: &Context, all: &[PartitionDiagnosis]) -> Markup {
 
 fn gpus(nodes: &[Node]) -> Markup {
     let mut types = BTreeMap::<_, Capacity>::new();
-    for gres in nodes.iter().flat_map(|node| &node.gres).filter(|gres| gres.name == "gpu") {
+    for gres in nodes
+        .iter()
+        .flat_map(|node| &node.gres)
+        .filter(|gres| gres.name == "gpu")
+    {
         types.entry(&gres.r#type).or_default().add(Capacity {
             allocated: gres.used,
             total: gres.total,
             ..Capacity::default()
         });
     }
-    let rows = types
-        .iter()
-        .map(|(name, gpus)| cells![link(None::<&str>, name), meter(Some(*gpus)), share(gpus.allocated, gpus.total)]);
+    let rows = types.iter().map(|(name, gpus)| {
+        cells![
+            link(None::<&str>, name),
+            meter(Some(*gpus)),
+            share(gpus.allocated, gpus.total)
+        ]
+    });
     html! { @if !types.is_empty() { (card(3, "GPUs", table(&["Type", "Allocated", ">Share"], rows))) } }
 }
 
 fn cost(elastic: &ElasticCluster) -> Markup {
     let cloud = elastic.cloud.unwrap_or_default();
     let money = |amount| words::measured(amount, "money");
-    let nodes =
-        format!("{} alive, {} allocated, {} booting, of {}", cloud.alive, cloud.allocated, cloud.booting, cloud.max);
+    let nodes = format!(
+        "{} alive, {} allocated, {} booting, of {}",
+        cloud.alive, cloud.allocated, cloud.booting, cloud.max
+    );
     let lines = [
         ("Cloud nodes", Some(nodes).filter(|_| cloud.max > 0)),
         (
             "Quota",
-            elastic.quota.map(|quota| format!("{quota} nodes{}", if elastic.quota_wait { ", reached" } else { "" })),
+            elastic.quota.map(|quota| {
+                format!(
+                    "{quota} nodes{}",
+                    if elastic.quota_wait { ", reached" } else { "" }
+                )
+            }),
         ),
-        ("Mean boot", elastic.mean_boot_seconds.map(|seconds| words::measured(seconds, "seconds"))),
-        ("Failed boots", Some(count(elastic.total_boot_failures)).filter(|_| cloud.max > 0)),
+        (
+            "Mean boot",
+            elastic
+                .mean_boot_seconds
+                .map(|seconds| words::measured(seconds, "seconds")),
+        ),
+        (
+            "Failed boots",
+            Some(count(elastic.total_boot_failures)).filter(|_| cloud.max > 0),
+        ),
         (
             "An hour",
-            elastic.cost.map(|cost| format!("{}, of which idle {}", money(cost.hourly), money(cost.hourly_idle))),
+            elastic.cost.map(|cost| {
+                format!(
+                    "{}, of which idle {}",
+                    money(cost.hourly),
+                    money(cost.hourly_idle)
+                )
+            }),
         ),
-        ("So far", elastic.cost.map(|cost| format!("{}, of which idle {}", money(cost.total), money(cost.total_idle)))),
+        (
+            "So far",
+            elastic.cost.map(|cost| {
+                format!(
+                    "{}, of which idle {}",
+                    money(cost.total),
+                    money(cost.total_idle)
+                )
+            }),
+        ),
         (
             "Last error",
-            elastic.errors.last().map(|error| format!("{} {}: {}", error.operation, error.nodes, error.message)),
+            elastic
+                .errors
+                .last()
+                .map(|error| format!("{} {}: {}", error.operation, error.nodes, error.message)),
         ),
     ];
     html! {

@@ -14,7 +14,12 @@ pub fn card(columns: u8, title: &str, body: Markup) -> Markup {
 }
 
 /// A card whose question may have been refused, as under `PrivateData`.
-pub fn card_of<T>(columns: u8, title: &str, answer: &Result<T, Status>, body: impl FnOnce(&T) -> Markup) -> Markup {
+pub fn card_of<T>(
+    columns: u8,
+    title: &str,
+    answer: &Result<T, Status>,
+    body: impl FnOnce(&T) -> Markup,
+) -> Markup {
     card(columns, title, answer.as_ref().map_or_else(refusal, body))
 }
 
@@ -30,7 +35,13 @@ pub fn empty(text: &str) -> Markup {
 /// With a capital and a full stop.
 pub fn sentence(text: &str) -> String {
     let mut letters = text.trim_end_matches('.').chars();
-    letters.next().into_iter().flat_map(char::to_uppercase).chain(letters).chain(['.']).collect()
+    letters
+        .next()
+        .into_iter()
+        .flat_map(char::to_uppercase)
+        .chain(letters)
+        .chain(['.'])
+        .collect()
 }
 
 pub fn tile(label: &str, value: &str, note: impl Render) -> Markup {
@@ -51,7 +62,10 @@ pub fn link(url: Option<impl std::fmt::Display>, text: &str) -> Markup {
 }
 
 pub fn job_link(context: &Context, cluster: &str, id: &str) -> Markup {
-    link(Some(context.link("job").set("cluster", cluster).set("id", id)), id)
+    link(
+        Some(context.link("job").set("cluster", cluster).set("id", id)),
+        id,
+    )
 }
 
 /// A heading that starts with `>` is of a column of numbers.
@@ -82,17 +96,25 @@ pub fn facts<'a>(facts: impl IntoIterator<Item = (&'a str, String)>) -> Markup {
 /// A state in words, tinted by what it means.
 pub fn badge(state: &str) -> Markup {
     let tone = match words_only(state).as_str() {
-        "running" | "allocated" | "mixed" | "flowing" | "full" | "completing" | "configuring" => "busy",
+        "running" | "allocated" | "mixed" | "flowing" | "full" | "completing" | "configuring" => {
+            "busy"
+        }
         "completed" | "up" | "idle" => "good",
-        "pending" | "suspended" | "requeued" | "waiting" | "draining" | "drained" | "preempted" | "maint" => "warn",
-        "failed" | "timeout" | "nodefail" | "outofmemory" | "lost" | "down" | "fail" | "blocked" | "stopped" => "bad",
+        "pending" | "suspended" | "requeued" | "waiting" | "draining" | "drained" | "preempted"
+        | "maint" => "warn",
+        "failed" | "timeout" | "nodefail" | "outofmemory" | "lost" | "down" | "fail"
+        | "blocked" | "stopped" => "bad",
         _ => "plain",
     };
     html! { span class={ "badge " (tone) } { (state.to_lowercase().replace('_', " ")) } }
 }
 
 fn words_only(state: &str) -> String {
-    state.chars().filter(char::is_ascii_alphabetic).map(|letter| letter.to_ascii_lowercase()).collect()
+    state
+        .chars()
+        .filter(char::is_ascii_alphabetic)
+        .map(|letter| letter.to_ascii_lowercase())
+        .collect()
 }
 
 pub fn meter(capacity: Option<Capacity>) -> Markup {
@@ -140,7 +162,13 @@ pub fn field(context: &Context, label: &str, name: &str, example: &str) -> Marku
 }
 
 /// Links that each set one parameter, with the current choice marked.
-pub fn choices(label: &str, base: &Url, name: &str, current: &str, choices: &[(&str, &str)]) -> Markup {
+pub fn choices(
+    label: &str,
+    base: &Url,
+    name: &str,
+    current: &str,
+    choices: &[(&str, &str)],
+) -> Markup {
     html! {
         nav.choices aria-label=(label) {
             @for (value, text) in choices {

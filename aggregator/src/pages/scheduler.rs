@@ -11,21 +11,71 @@ use super::{
 };
 use crate::model::words;
 
-pub const PERIODS: [(&str, &str); 5] =
-    [("1h", "Hour"), ("6h", "6 hours"), ("24h", "Day"), ("7d", "Week"), ("30d", "30 days")];
+pub const PERIODS: [(&str, &str); 5] = [
+    ("1h", "Hour"),
+    ("6h", "6 hours"),
+    ("24h", "Day"),
+    ("7d", "Week"),
+    ("30d", "30 days"),
+];
 pub const USUAL_PERIOD: &str = "6h";
 
 /// Each chart's width, title, shape and figures.
 pub const CHARTS: [(u8, &str, Shape, &[&str]); 9] = [
-    (3, "Cycle time", Shape::Lines, &["main_cycle_time", "backfill_cycle_time"]),
-    (3, "Backfill depth and queue length", Shape::Lines, &["backfill_depth", "backfill_queue_length"]),
-    (3, "Starts a minute", Shape::Lines, &["jobs_started", "jobs_backfilled"]),
-    (3, "The controller's queues", Shape::Lines, &["server_threads", "agent_queue", "dbd_queue"]),
-    (3, "RPCs a minute by type", Shape::Columns, &["rpcs_by_type"]),
-    (3, "RPCs a minute by user", Shape::Columns, &["rpcs_by_user"]),
-    (2, "Spulse: share of time with a lock", Shape::Lines, &["lock_share"]),
-    (2, "Spulse: time in the job-end hook", Shape::Lines, &["hook_time"]),
-    (2, "Spulse: time between sweeps", Shape::Lines, &["sweep_period"]),
+    (
+        3,
+        "Cycle time",
+        Shape::Lines,
+        &["main_cycle_time", "backfill_cycle_time"],
+    ),
+    (
+        3,
+        "Backfill depth and queue length",
+        Shape::Lines,
+        &["backfill_depth", "backfill_queue_length"],
+    ),
+    (
+        3,
+        "Starts a minute",
+        Shape::Lines,
+        &["jobs_started", "jobs_backfilled"],
+    ),
+    (
+        3,
+        "The controller's queues",
+        Shape::Lines,
+        &["server_threads", "agent_queue", "dbd_queue"],
+    ),
+    (
+        3,
+        "RPCs a minute by type",
+        Shape::Columns,
+        &["rpcs_by_type"],
+    ),
+    (
+        3,
+        "RPCs a minute by user",
+        Shape::Columns,
+        &["rpcs_by_user"],
+    ),
+    (
+        2,
+        "Spulse: share of time with a lock",
+        Shape::Lines,
+        &["lock_share"],
+    ),
+    (
+        2,
+        "Spulse: time in the job-end hook",
+        Shape::Lines,
+        &["hook_time"],
+    ),
+    (
+        2,
+        "Spulse: time between sweeps",
+        Shape::Lines,
+        &["sweep_period"],
+    ),
 ];
 
 /// One cluster's time series, all with the same steps.
@@ -40,19 +90,45 @@ pub struct Scheduler {
 
 impl Trends {
     pub fn plot(&self, context: &Context, shape: Shape, names: &[&str]) -> Markup {
-        let chosen: Vec<_> = self.0.iter().filter(|series| names.contains(&&*series.name)).collect();
-        let Some(first) = chosen.first() else { return empty("Nothing was recorded for this.") };
-        let span = first.points.last().zip(first.points.first()).map_or(0, |(last, first)| last.time - first.time);
+        let chosen: Vec<_> = self
+            .0
+            .iter()
+            .filter(|series| names.contains(&&*series.name))
+            .collect();
+        let Some(first) = chosen.first() else {
+            return empty("Nothing was recorded for this.");
+        };
+        let span = first
+            .points
+            .last()
+            .zip(first.points.first())
+            .map_or(0, |(last, first)| last.time - first.time);
         let steps = first.points.iter().map(|point| Step {
             label: context.format(point.time, "%Y-%m-%d %H:%M"),
-            tick: context.format(point.time, if span > 2 * 86_400 { "%b %-d" } else { "%H:%M" }),
+            tick: context.format(
+                point.time,
+                if span > 2 * 86_400 { "%b %-d" } else { "%H:%M" },
+            ),
             url: None,
         });
         let lines = chosen.iter().map(|series| Line {
-            name: if series.label.is_empty() { series.title.clone() } else { series.label.clone() },
-            values: series.points.iter().map(|point| point.value.unwrap_or(f64::NAN)).collect(),
+            name: if series.label.is_empty() {
+                series.title.clone()
+            } else {
+                series.label.clone()
+            },
+            values: series
+                .points
+                .iter()
+                .map(|point| point.value.unwrap_or(f64::NAN))
+                .collect(),
         });
-        chart::plot(shape, &first.unit, &steps.collect::<Vec<_>>(), &lines.collect::<Vec<_>>())
+        chart::plot(
+            shape,
+            &first.unit,
+            &steps.collect::<Vec<_>>(),
+            &lines.collect::<Vec<_>>(),
+        )
     }
 
     fn mean(&self, name: &str) -> Option<f64> {
@@ -63,22 +139,42 @@ impl Trends {
 impl Scheduler {
     pub fn page(&self, context: &Context) -> Page {
         let analysis = &self.analysis;
-        let (main, backfill) =
-            (analysis.main.clone().unwrap_or_default(), analysis.backfill.clone().unwrap_or_default());
-        let (backfilled, others) = (analysis.backfilled.unwrap_or_default(), analysis.others.unwrap_or_default());
+        let (main, backfill) = (
+            analysis.main.clone().unwrap_or_default(),
+            analysis.backfill.clone().unwrap_or_default(),
+        );
+        let (backfilled, others) = (
+            analysis.backfilled.unwrap_or_default(),
+            analysis.others.unwrap_or_default(),
+        );
         let shown = |value: Option<f64>, unit| words::measured(value.unwrap_or(f64::NAN), unit);
         let rpcs = |rows: &[RpcShare]| {
             chart::bars(
                 "count",
-                rows.iter().map(|rpc| Bar { label: rpc.name.clone(), value: rpc.calls as f64, url: None }),
+                rows.iter().map(|rpc| Bar {
+                    label: rpc.name.clone(),
+                    value: rpc.calls as f64,
+                    url: None,
+                }),
             )
         };
         let starts = [("Backfill", backfilled), ("Main loop", others)].map(|(name, jobs)| {
-            let waits = [jobs.wait_p50_seconds, jobs.wait_p90_seconds].map(|wait| shown(wait, "seconds"));
-            cells![name, count(jobs.starts), shown(Some(jobs.cpu_hours), "hours"), waits[0], waits[1]]
+            let waits =
+                [jobs.wait_p50_seconds, jobs.wait_p90_seconds].map(|wait| shown(wait, "seconds"));
+            cells![
+                name,
+                count(jobs.starts),
+                shown(Some(jobs.cpu_hours), "hours"),
+                waits[0],
+                waits[1]
+            ]
         });
         let accuracy = analysis.accuracy_by_user.iter();
-        let accuracy = accuracy.map(|user| Bar { label: user.user.clone(), value: user.walltime_accuracy, url: None });
+        let accuracy = accuracy.map(|user| Bar {
+            label: user.user.clone(),
+            value: user.walltime_accuracy,
+            url: None,
+        });
         let chart = |(columns, title, shape, names): &(u8, &str, Shape, &[&str])| {
             card(*columns, title, self.trends.plot(context, *shape, names))
         };
@@ -102,7 +198,9 @@ impl Scheduler {
             (card(3, "RPCs by user", rpcs(&analysis.rpcs_by_user)))
             @for each in &CHARTS[6..] { (chart(each)) }
         };
-        let period = Some(context.param("period")).filter(|period| !period.is_empty()).unwrap_or(USUAL_PERIOD);
+        let period = Some(context.param("period"))
+            .filter(|period| !period.is_empty())
+            .unwrap_or(USUAL_PERIOD);
         Page {
             title: format!("The scheduler of {}", analysis.cluster),
             subtitle: format!(

@@ -9,12 +9,18 @@ pub struct Url {
 
 impl Url {
     pub fn new(path: &str) -> Self {
-        Url { path: path.into(), params: Vec::new() }
+        Url {
+            path: path.into(),
+            params: Vec::new(),
+        }
     }
 
     /// The parameter's first value; empty if it has none.
     pub fn get(&self, name: &str) -> &str {
-        self.params.iter().find(|(own, _)| own == name).map_or("", |(_, value)| value)
+        self.params
+            .iter()
+            .find(|(own, _)| own == name)
+            .map_or("", |(_, value)| value)
     }
 
     /// The parameter's values, but for the empty ones that forms send.
@@ -28,8 +34,14 @@ impl Url {
 
     /// Another path, with these of the parameters.
     pub fn to(&self, path: &str, names: &[&str]) -> Url {
-        let kept = self.params.iter().filter(|(name, value)| names.contains(&name.as_str()) && !value.is_empty());
-        Url { path: path.into(), params: kept.cloned().collect() }
+        let kept = self
+            .params
+            .iter()
+            .filter(|(name, value)| names.contains(&name.as_str()) && !value.is_empty());
+        Url {
+            path: path.into(),
+            params: kept.cloned().collect(),
+        }
     }
 
     pub fn add(mut self, name: &str, value: impl ToString) -> Url {
@@ -49,7 +61,14 @@ impl Url {
 
 impl fmt::Display for Url {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(&self.params).finish();
-        write!(f, "{}{}{query}", self.path, if query.is_empty() { "" } else { "?" })
+        let query = form_urlencoded::Serializer::new(String::new())
+            .extend_pairs(&self.params)
+            .finish();
+        write!(
+            f,
+            "{}{}{query}",
+            self.path,
+            if query.is_empty() { "" } else { "?" }
+        )
     }
 }

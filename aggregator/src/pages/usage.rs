@@ -21,7 +21,14 @@ use crate::model::words;
 /// The parameters that select jobs.
 pub const SELECTION: [&str; 3] = ["from", "to", "where"];
 const RANKED: usize = 10;
-const HEADLINES: [&str; 6] = ["cpu_hours", "utilization", "jobs_ended", "success_rate", "wait_p50", "active_users"];
+const HEADLINES: [&str; 6] = [
+    "cpu_hours",
+    "utilization",
+    "jobs_ended",
+    "success_rate",
+    "wait_p50",
+    "active_users",
+];
 const PERIODS: [(&str, &str); 6] = [
     ("", "30 days"),
     ("this-month", "This month"),
@@ -34,15 +41,26 @@ const PERIODS: [(&str, &str); 6] = [
 /// Each chart over time: its title, shape and measures.
 const TRENDS: [(&str, Shape, &str); 6] = [
     ("CPU-hours", Shape::Columns, "cpu_hours"),
-    ("Utilization and availability", Shape::Lines, "utilization,availability,gpu_utilization"),
+    (
+        "Utilization and availability",
+        Shape::Lines,
+        "utilization,availability,gpu_utilization",
+    ),
     ("Jobs started", Shape::Columns, "jobs_started"),
     ("Success rate", Shape::Lines, "success_rate"),
     ("Wait", Shape::Lines, "wait_p50,wait_p90,wait_p99"),
-    ("Efficiency: used over held", Shape::Lines, "cpu_efficiency,mem_efficiency,gpu_efficiency"),
+    (
+        "Efficiency: used over held",
+        Shape::Lines,
+        "cpu_efficiency,mem_efficiency,gpu_efficiency",
+    ),
 ];
 
-const BY_USER: [(&str, &str); 3] =
-    [("cpu_hours", "CPU-hours"), ("jobs_started", "jobs"), ("mem_gb_hours", "memory, GiB-hours")];
+const BY_USER: [(&str, &str); 3] = [
+    ("cpu_hours", "CPU-hours"),
+    ("jobs_started", "jobs"),
+    ("mem_gb_hours", "memory, GiB-hours"),
+];
 
 pub struct Usage {
     pub summary: SummaryResponse,
@@ -51,9 +69,19 @@ pub struct Usage {
 }
 
 /// The reports that the page needs beside the summary.
-pub fn requests(selection: &Selection, summary: &SummaryResponse, catalog: &CatalogResponse) -> Vec<ReportRequest> {
-    let Period { from_time, to_time, .. } = summary.period.clone().unwrap_or_default();
-    let selection = Selection { from: format!("@{from_time}"), to: format!("@{to_time}"), ..selection.clone() };
+pub fn requests(
+    selection: &Selection,
+    summary: &SummaryResponse,
+    catalog: &CatalogResponse,
+) -> Vec<ReportRequest> {
+    let Period {
+        from_time, to_time, ..
+    } = summary.period.clone().unwrap_or_default();
+    let selection = Selection {
+        from: format!("@{from_time}"),
+        to: format!("@{to_time}"),
+        ..selection.clone()
+    };
     let unit = match (to_time - from_time) / 86_400 {
         ..=2 => Unit::Hour,
         3..=92 => Unit::Day,
@@ -61,11 +89,28 @@ pub fn requests(selection: &Selection, summary: &SummaryResponse, catalog: &Cata
         _ => Unit::Year,
     };
     // The next level down is the first that the selection has not narrowed.
-    let narrowed = |level: &str| selection.r#where.iter().any(|condition| condition.starts_with(&format!("{level}=")));
-    let levels = catalog.hierarchy.iter().map(String::as_str).chain(["account", "user"]).collect::<Vec<_>>();
-    let level = levels.iter().find(|level| !narrowed(level)).unwrap_or(&"name");
+    let narrowed = |level: &str| {
+        selection
+            .r#where
+            .iter()
+            .any(|condition| condition.starts_with(&format!("{level}=")))
+    };
+    let levels = catalog
+        .hierarchy
+        .iter()
+        .map(String::as_str)
+        .chain(["account", "user"])
+        .collect::<Vec<_>>();
+    let level = levels
+        .iter()
+        .find(|level| !narrowed(level))
+        .unwrap_or(&"name");
     let reports = [
-        (unit.name(), TRENDS.map(|(_, _, measures)| measures).join(","), 0),
+        (
+            unit.name(),
+            TRENDS.map(|(_, _, measures)| measures).join(","),
+            0,
+        ),
         ("size", "jobs_started".into(), 0),
         ("runtime", "attempts".into(), 0),
         ("user", BY_USER.map(|(measure, _)| measure).join(","), 0),
@@ -81,14 +126,35 @@ pub fn requests(selection: &Selection, summary: &SummaryResponse, catalog: &Cata
 }
 
 impl Usage {
-    pub fn page(&self, context: &Context, catalog: &CatalogResponse, conditions: &[String]) -> Page {
-        let label = |period: &Option<Period>| period.as_ref().map(|period| period.label.clone()).unwrap_or_default();
-        let zone = self.summary.period.as_ref().map_or("", |period| &period.timezone);
-        let about =
-            [format!("Compared with {}", label(&self.summary.previous_period)), conditions.join(", "), zone.into()];
+    pub fn page(
+        &self,
+        context: &Context,
+        catalog: &CatalogResponse,
+        conditions: &[String],
+    ) -> Page {
+        let label = |period: &Option<Period>| {
+            period
+                .as_ref()
+                .map(|period| period.label.clone())
+                .unwrap_or_default()
+        };
+        let zone = self
+            .summary
+            .period
+            .as_ref()
+            .map_or("", |period| &period.timezone);
+        let about = [
+            format!("Compared with {}", label(&self.summary.previous_period)),
+            conditions.join(", "),
+            zone.into(),
+        ];
         Page {
             title: format!("Usage, {}", label(&self.summary.period)),
-            subtitle: about.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(" · "),
+            subtitle: about
+                .into_iter()
+                .filter(|part| !part.is_empty())
+                .collect::<Vec<_>>()
+                .join(" · "),
             section: "usage",
             live: false,
             freshness: self.summary.freshness.clone(),
@@ -98,22 +164,28 @@ impl Usage {
                 false => card(
                     6,
                     "No data",
-                    empty("No job in this period matches. Choose another period, or remove a condition."),
+                    empty(
+                        "No job in this period matches. Choose another period, or remove a condition.",
+                    ),
                 ),
             },
         }
     }
 
     fn body(&self, context: &Context) -> Markup {
-        let [over_time, sizes, run_times, users, level] = &self.reports[..] else { return html! {} };
-        let (headlines, rest): (Vec<_>, Vec<_>) = self
-            .summary
-            .lines
-            .iter()
-            .partition(|line| line.measure.as_ref().is_some_and(|measure| HEADLINES.contains(&&*measure.name)));
+        let [over_time, sizes, run_times, users, level] = &self.reports[..] else {
+            return html! {};
+        };
+        let (headlines, rest): (Vec<_>, Vec<_>) = self.summary.lines.iter().partition(|line| {
+            line.measure
+                .as_ref()
+                .is_some_and(|measure| HEADLINES.contains(&&*measure.name))
+        });
         let whole = self.selection(context, "usage");
         let down = |report: &ReportResponse, value: &str| {
-            whole.clone().map(|url| url.add("where", condition(&report.by[0], value)))
+            whole
+                .clone()
+                .map(|url| url.add("where", condition(&report.by[0], value)))
         };
         let ranking = |report: &ReportResponse, column: usize, ranked: bool| {
             let mut bars: Vec<_> = (report.rows.iter().filter(|row| row.values[column] > 0.0))
@@ -130,7 +202,11 @@ impl Usage {
             chart::bars(&report.measures[column].unit, bars)
         };
         let level_name = level.as_ref().map_or("account", |report| &report.by[0]);
-        let partitions = self.summary.tables.iter().find(|report| report.by == ["partition"]);
+        let partitions = self
+            .summary
+            .tables
+            .iter()
+            .find(|report| report.by == ["partition"]);
         html! {
             dl.tiles { @for line in headlines { @let [name, value, _, change] = shown(line); (tile(name.trim_end_matches(" of available CPUs"), &value, versus(&change))) } }
             @if let Ok(report) = over_time { (self.trends(context, report)) }
@@ -149,13 +225,22 @@ impl Usage {
     }
 
     fn trends(&self, context: &Context, report: &ReportResponse) -> Markup {
-        let (unit, period) =
-            (Unit::named(&report.by[0]).unwrap_or(Unit::Day), self.summary.period.clone().unwrap_or_default());
+        let (unit, period) = (
+            Unit::named(&report.by[0]).unwrap_or(Unit::Day),
+            self.summary.period.clone().unwrap_or_default(),
+        );
         // A step in which nothing happened has no row, but must keep its place.
-        let starts = std::iter::successors(Some(period.from_time), |time| Some(unit.around(*time, &context.zone).to));
-        let steps: Vec<_> =
-            starts.take_while(|time| *time < period.to_time).map(|time| step(context, unit, time)).collect();
-        let rows: Vec<_> = steps.iter().map(|step| report.rows.iter().find(|row| row.group[0] == step.label)).collect();
+        let starts = std::iter::successors(Some(period.from_time), |time| {
+            Some(unit.around(*time, &context.zone).to)
+        });
+        let steps: Vec<_> = starts
+            .take_while(|time| *time < period.to_time)
+            .map(|time| step(context, unit, time))
+            .collect();
+        let rows: Vec<_> = steps
+            .iter()
+            .map(|step| report.rows.iter().find(|row| row.group[0] == step.label))
+            .collect();
         html! {
             @for (title, shape, names) in TRENDS {
                 @let names: BTreeSet<_> = names.split(',').collect();
@@ -173,10 +258,14 @@ impl Usage {
 
     /// Another page for the same jobs. The period is spelt out where it was left to its default.
     fn selection(&self, context: &Context, path: &str) -> Option<Url> {
-        let (url, period) = (context.url.as_ref()?.to(path, &SELECTION), self.summary.period.as_ref()?);
+        let (url, period) = (
+            context.url.as_ref()?.to(path, &SELECTION),
+            self.summary.period.as_ref()?,
+        );
         let spelt = |time| context.format(time, "%Y-%m-%d");
         Some(if url.get("from").is_empty() {
-            url.set("from", spelt(period.from_time)).set("to", spelt(period.to_time))
+            url.set("from", spelt(period.from_time))
+                .set("to", spelt(period.to_time))
         } else {
             url
         })
@@ -185,12 +274,19 @@ impl Usage {
 
 /// A step leads to its own summary, and an hour to its jobs.
 fn step(context: &Context, unit: Unit, time: i64) -> Step {
-    let (label, whole) = (unit.label(time, &context.zone), unit.around(time, &context.zone));
+    let (label, whole) = (
+        unit.label(time, &context.zone),
+        unit.around(time, &context.zone),
+    );
     let url = context.url.as_ref().map(|url| match unit {
-        Unit::Hour => {
-            url.to("attempts", &["where"]).set("from", format!("@{}", whole.from)).set("to", format!("@{}", whole.to))
-        }
-        _ => url.to("usage", &["where"]).set("from", &label).set("to", &label),
+        Unit::Hour => url
+            .to("attempts", &["where"])
+            .set("from", format!("@{}", whole.from))
+            .set("to", format!("@{}", whole.to)),
+        _ => url
+            .to("usage", &["where"])
+            .set("from", &label)
+            .set("to", &label),
     });
     let format = match unit {
         Unit::Hour => "%H:%M",
@@ -198,26 +294,44 @@ fn step(context: &Context, unit: Unit, time: i64) -> Step {
         Unit::Month | Unit::Quarter => "%b %Y",
         Unit::Year => "%Y",
     };
-    Step { label, tick: context.format(time, format), url }
+    Step {
+        label,
+        tick: context.format(time, format),
+        url,
+    }
 }
 
 /// The measure, its value, its value before, and the change.
 fn shown(line: &SummaryLine) -> [String; 4] {
     let measure = line.measure.clone().unwrap_or_default();
-    let [value, previous] =
-        [line.value, line.previous].map(|value| words::measured(value.unwrap_or(f64::NAN), &measure.unit));
+    let [value, previous] = [line.value, line.previous]
+        .map(|value| words::measured(value.unwrap_or(f64::NAN), &measure.unit));
     [measure.about, value, previous, words::change(line)]
 }
 
 fn versus(change: &str) -> String {
-    if change.is_empty() { "no earlier figure".into() } else { format!("{change} on the period before") }
+    if change.is_empty() {
+        "no earlier figure".into()
+    } else {
+        format!("{change} on the period before")
+    }
 }
 
 fn controls(context: &Context, catalog: &CatalogResponse) -> Markup {
     let conditions = context.keeping("usage", &["where"]);
-    let current = if context.param("to").is_empty() { context.param("from") } else { "?" };
-    let clusters: Vec<_> = catalog.clusters.keys().map(|name| (condition("cluster", name), name.as_str())).collect();
-    let clusters = clusters.iter().map(|(condition, name)| (condition.as_str(), *name));
+    let current = if context.param("to").is_empty() {
+        context.param("from")
+    } else {
+        "?"
+    };
+    let clusters: Vec<_> = catalog
+        .clusters
+        .keys()
+        .map(|name| (condition("cluster", name), name.as_str()))
+        .collect();
+    let clusters = clusters
+        .iter()
+        .map(|(condition, name)| (condition.as_str(), *name));
     let clusters: Vec<_> = [("", "All clusters")].into_iter().chain(clusters).collect();
     html! {
         @if clusters.len() > 2 { (choices("Cluster", &context.keeping("usage", &["from", "to"]), "where", context.param("where"), &clusters)) }
@@ -233,10 +347,13 @@ pub(super) fn period_fields(context: &Context) -> Markup {
 
 /// The conditions in force, each with a way to remove it.
 pub(super) fn chips(context: &Context) -> Markup {
-    let Some(url) = &context.url else { return html! {} };
+    let Some(url) = &context.url else {
+        return html! {};
+    };
     let without = |condition: &str| {
         let mut url = url.clone().set("skip", "");
-        url.params.retain(|(name, value)| name != "where" || value != condition);
+        url.params
+            .retain(|(name, value)| name != "where" || value != condition);
         url
     };
     html! {

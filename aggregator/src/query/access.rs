@@ -62,7 +62,12 @@ pub enum Reach {
 pub struct Shown(pub bool);
 
 /// Any of these says that the site does not want strangers to know who does what.
-const PERSONAL: &[Private] = &[Private::Jobs, Private::Usage, Private::Users, Private::Accounts];
+const PERSONAL: &[Private] = &[
+    Private::Jobs,
+    Private::Usage,
+    Private::Users,
+    Private::Accounts,
+];
 
 pub(super) const ONLY_TOTALS: &str = "only totals are shown without a token, since this cluster sets PrivateData or has \
     no controller to say that it does not; see `spulse token create --help`, or public_clusters in spulse.toml";
@@ -80,14 +85,26 @@ impl Viewer {
 impl Query {
     /// The rules for a cluster, also one that only history knows. `None` if it is to be left out altogether.
     pub fn access(&self, viewer: &Viewer, cluster: &str) -> Option<Access> {
-        let state = self.view().get(cluster).map(|view| view.state.clone()).unwrap_or_default();
-        viewer.knows(cluster).then(|| Access::new(viewer, cluster, &state, &self.config.access))
+        let state = self
+            .view()
+            .get(cluster)
+            .map(|view| view.state.clone())
+            .unwrap_or_default();
+        viewer
+            .knows(cluster)
+            .then(|| Access::new(viewer, cluster, &state, &self.config.access))
     }
 }
 
 impl Access {
-    pub(super) fn new(viewer: &Viewer, name: &str, cluster: &Cluster, config: &AccessConfig) -> Self {
-        let settings = Some(&*cluster.settings).filter(|settings| **settings != ClusterRow::default());
+    pub(super) fn new(
+        viewer: &Viewer,
+        name: &str,
+        cluster: &Cluster,
+        config: &AccessConfig,
+    ) -> Self {
+        let settings =
+            Some(&*cluster.settings).filter(|settings| **settings != ClusterRow::default());
         let slurms = match settings {
             Some(settings) => settings.private_data,
             None if config.public_clusters.iter().any(|public| public == name) => 0,
@@ -99,14 +116,34 @@ impl Access {
             _ if flags == 0 => Reach::Everything,
             Viewer::Admin | Viewer::Token { user: None, .. } => Reach::Everything,
             Viewer::Anonymous => Reach::Totals,
-            Viewer::User(uid) | Viewer::Token { user: Some(uid), .. } => Reach::of_user(uid, cluster),
+            Viewer::User(uid)
+            | Viewer::Token {
+                user: Some(uid), ..
+            } => Reach::of_user(uid, cluster),
         };
-        let under = |any: &[Private]| if flags & Private::bits(any) == 0 { Reach::Everything } else { limit.clone() };
-        let personal = |any| under(if limit == Reach::Totals { PERSONAL } else { any });
+        let under = |any: &[Private]| {
+            if flags & Private::bits(any) == 0 {
+                Reach::Everything
+            } else {
+                limit.clone()
+            }
+        };
+        let personal = |any| {
+            under(if limit == Reach::Totals {
+                PERSONAL
+            } else {
+                any
+            })
+        };
         // Labels then take the place of coordinators. We know no labels, so only a user's own jobs are sure to be shown.
-        let by_labels = cluster.settings.mcs_private_data && slurms & Private::bits(&[Private::Jobs]) != 0;
+        let by_labels =
+            cluster.settings.mcs_private_data && slurms & Private::bits(&[Private::Jobs]) != 0;
         let of_jobs = |any| match personal(any) {
-            Reach::Own { uid, name, .. } if by_labels => Reach::Own { uid, name, accounts: Vec::new() },
+            Reach::Own { uid, name, .. } if by_labels => Reach::Own {
+                uid,
+                name,
+                accounts: Vec::new(),
+            },
             reach => reach,
         };
         Access {
@@ -122,7 +159,10 @@ impl Access {
 
     /// The rules for looking at a past moment.
     pub(super) fn in_the_past(self) -> Self {
-        Access { nodes: self.node_history, ..self }
+        Access {
+            nodes: self.node_history,
+            ..self
+        }
     }
 
     /// Takes out the rows that go into no total, so that no query can show them by mistake.
@@ -132,10 +172,15 @@ impl Access {
         }
         if self.reservations != Reach::Everything {
             let rows = std::mem::take(&mut state.reservations).into_iter();
-            state.reservations = rows.filter(|(_, row)| self.reservations.is_named_in(row)).collect();
+            state.reservations = rows
+                .filter(|(_, row)| self.reservations.is_named_in(row))
+                .collect();
         }
         if self.associations != Reach::Everything {
-            let rows = state.associations.iter().filter(|(_, row)| self.associations.shows_association(row));
+            let rows = state
+                .associations
+                .iter()
+                .filter(|(_, row)| self.associations.shows_association(row));
             state.associations = rows.map(|(id, row)| (*id, row.clone())).collect();
         }
     }
@@ -143,12 +188,21 @@ impl Access {
 
 impl Reach {
     fn of_user(uid: u32, cluster: &Cluster) -> Self {
-        let row = cluster.associations.values().find(|row| row.uid == Some(uid));
+        let row = cluster
+            .associations
+            .values()
+            .find(|row| row.uid == Some(uid));
         if uid == 0 || uid == cluster.settings.slurm_uid || row.is_some_and(|row| row.operator) {
             return Reach::Everything;
         }
-        let name = row.map(|row| row.user.clone()).or_else(|| Some(User::from_uid(uid.into()).ok()??.name));
-        Reach::Own { uid, name, accounts: row.map(|row| row.coordinates.clone()).unwrap_or_default() }
+        let name = row
+            .map(|row| row.user.clone())
+            .or_else(|| Some(User::from_uid(uid.into()).ok()??.name));
+        Reach::Own {
+            uid,
+            name,
+            accounts: row.map(|row| row.coordinates.clone()).unwrap_or_default(),
+        }
     }
 
     /// Whether a job of this owner goes into the viewer's totals.
@@ -184,11 +238,16 @@ impl Reach {
 
     /// Refuses a question by user, job or account from a viewer who gets only totals.
     pub fn require_names(&self) -> Result<()> {
-        if *self == Reach::Totals { Err(Status::permission_denied(ONLY_TOTALS)) } else { Ok(()) }
+        if *self == Reach::Totals {
+            Err(Status::permission_denied(ONLY_TOTALS))
+        } else {
+            Ok(())
+        }
     }
 
     fn shows_association(&self, row: &AssociationRow) -> bool {
-        matches!(self, Reach::Own { uid, .. } if row.uid == Some(*uid)) || self.shows_account(&row.account)
+        matches!(self, Reach::Own { uid, .. } if row.uid == Some(*uid))
+            || self.shows_account(&row.account)
     }
 
     /// Whether Slurm also goes by a reservation's accounts depends on settings that we are not told.
@@ -199,7 +258,12 @@ impl Reach {
 
 impl Shown {
     pub fn require(self) -> Result<()> {
-        let refusal = "this cluster's PrivateData shows that only to operators; totals are shown to all";
-        if self.0 { Ok(()) } else { Err(Status::permission_denied(refusal)) }
+        let refusal =
+            "this cluster's PrivateData shows that only to operators; totals are shown to all";
+        if self.0 {
+            Ok(())
+        } else {
+            Err(Status::permission_denied(refusal))
+        }
     }
 }

@@ -37,18 +37,26 @@ pub struct EventCursor {
 }
 
 impl Query {
-    pub fn events(self: &Arc<Self>, viewer: &Viewer, request: StreamEventsRequest) -> Result<EventCursor> {
+    pub fn events(
+        self: &Arc<Self>,
+        viewer: &Viewer,
+        request: StreamEventsRequest,
+    ) -> Result<EventCursor> {
         check_length(&[&request.users])?;
         let nodes = HostList::of(&request.nodes).map_err(Status::invalid_argument)?;
         let places: BTreeMap<String, (Position, usize)> = match request.position.as_str() {
             "" => BTreeMap::new(),
-            text => {
-                serde_json::from_str(text).map_err(|_| Status::invalid_argument("that is no position of a stream"))?
-            }
+            text => serde_json::from_str(text)
+                .map_err(|_| Status::invalid_argument("that is no position of a stream"))?,
         };
         for (name, cluster) in self.clusters(viewer, &request.clusters)? {
-            if places.get(&*name).is_some_and(|(position, _)| *position < cluster.record.expired_to) {
-                return Err(Status::out_of_range(format!("some of {name}'s events since that position have expired")));
+            if places
+                .get(&*name)
+                .is_some_and(|(position, _)| *position < cluster.record.expired_to)
+            {
+                return Err(Status::out_of_range(format!(
+                    "some of {name}'s events since that position have expired"
+                )));
             }
             let access = Access::new(viewer, &name, &cluster.state, &self.config.access);
             if !request.job_ids.is_empty() || !request.users.is_empty() {
@@ -78,13 +86,26 @@ impl EventCursor {
         // An event is never stored before its time, though it may be long after.
         let start = (self.request.from_time.max(1) as u64).saturating_mul(1_000_000) - 1;
         let (mut events, mut moved) = (Vec::new(), false);
-        let in_scope = |name: &str| self.viewer.knows(name) && matches(&self.request.clusters, name);
+        let in_scope =
+            |name: &str| self.viewer.knows(name) && matches(&self.request.clusters, name);
         for (name, cluster) in view.iter().filter(|(name, _)| in_scope(name)) {
-            let access = Access::new(&self.viewer, name, &cluster.state, &self.query.config.access);
+            let access = Access::new(
+                &self.viewer,
+                name,
+                &cluster.state,
+                &self.query.config.access,
+            );
             let known = self.places.get(name.as_str()).copied();
             let mut place = known.unwrap_or((start.max(cluster.record.expired_to), WHOLE));
-            let after = if place.1 == WHOLE { place.0 } else { place.0.saturating_sub(1) };
-            let entries = self.query.store.feed_after(name, after, !self.nodes.is_empty(), &self.ids);
+            let after = if place.1 == WHOLE {
+                place.0
+            } else {
+                place.0.saturating_sub(1)
+            };
+            let entries =
+                self.query
+                    .store
+                    .feed_after(name, after, !self.nodes.is_empty(), &self.ids);
             for entry in entries.take(ENTRIES_PER_STEP) {
                 let (position, feed) = entry.map_err(internal)?;
                 let skip = if position == place.0 { place.1 } else { 0 };
@@ -95,7 +116,10 @@ impl EventCursor {
                         break;
                     }
                     if self.wants(&item, &access) {
-                        events.push(Event { cluster: name.to_string(), ..item.event });
+                        events.push(Event {
+                            cluster: name.to_string(),
+                            ..item.event
+                        });
                     }
                 }
                 if place.1 != WHOLE {
@@ -104,7 +128,8 @@ impl EventCursor {
             }
             self.places.insert(name.to_string(), place);
         }
-        let position = serde_json::to_string(&self.places).map_err(|error| internal(error.into()))?;
+        let position =
+            serde_json::to_string(&self.places).map_err(|error| internal(error.into()))?;
         Ok(moved.then_some(StreamEventsResponse { events, position }))
     }
 
@@ -116,13 +141,18 @@ impl EventCursor {
     fn wants(&self, item: &FeedItem, access: &Access) -> bool {
         let (event, request) = (&item.event, &self.request);
         let selected = if event.job.is_empty() {
-            access.node_history.0 && self.ids.is_empty() && request.users.is_empty() && self.nodes.admits(&event.node)
+            access.node_history.0
+                && self.ids.is_empty()
+                && request.users.is_empty()
+                && self.nodes.admits(&event.node)
         } else {
             request.nodes.is_empty()
                 && matches(&request.users, &event.user)
                 && (self.ids.is_empty() || self.ids.iter().any(|id| item.is_of_job(*id)))
                 && access.jobs.shows(item.uid, &item.account)
         };
-        selected && event.time >= request.from_time && (request.to_time == 0 || event.time < request.to_time)
+        selected
+            && event.time >= request.from_time
+            && (request.to_time == 0 || event.time < request.to_time)
     }
 }

@@ -34,13 +34,21 @@ impl Query {
     pub fn examine(&self, slurmdbd_private_data: &[String]) -> Result<Vec<Finding>> {
         let free_mib = self.store.free_bytes().map_err(internal)? >> 20;
         let place = format!("the daemon's {}", self.config.data_dir.display());
-        let mut findings = vec![finding::disk(&place, free_mib, self.config.store.min_free_mib)];
+        let mut findings = vec![finding::disk(
+            &place,
+            free_mib,
+            self.config.store.min_free_mib,
+        )];
         let view = self.view();
         let mut private = Private::bits(&self.config.access.private_data);
         for cluster in view.values() {
             findings.extend(examine_cluster(cluster, now_ms()));
         }
-        private |= view.values().map(|cluster| cluster.state.settings.private_data).reduce(|a, b| a & b).unwrap_or(0);
+        private |= view
+            .values()
+            .map(|cluster| cluster.state.settings.private_data)
+            .reduce(|a, b| a & b)
+            .unwrap_or(0);
         findings.extend(privacy(slurmdbd_private_data, private));
         if view.values().all(|cluster| cluster.controller(0).is_none()) {
             let fix = "once slurm.conf has JobCompType=jobcomp/spulse, restart slurmctld";
@@ -66,38 +74,64 @@ fn privacy(words: &[String], in_force: u32) -> Option<Finding> {
 fn heartbeats(cluster: &ClusterView, role: Role) -> BTreeMap<&str, (&Health, i64)> {
     let mut senders: Vec<&SenderRecord> = cluster.senders(role).collect();
     senders.sort_by_key(|sender| sender.heartbeat_ms);
-    senders.into_iter().filter_map(|s| Some((s.sender.host.as_str(), (s.health.as_ref()?, s.heartbeat_ms)))).collect()
+    senders
+        .into_iter()
+        .filter_map(|s| Some((s.sender.host.as_str(), (s.health.as_ref()?, s.heartbeat_ms))))
+        .collect()
 }
 
 fn examine_cluster(cluster: &ClusterView, now_ms: i64) -> Vec<Finding> {
     let name = &cluster.record.name;
-    let [mut controllers, mut nodes] = [Role::Controller, Role::Node].map(|role| heartbeats(cluster, role));
+    let [mut controllers, mut nodes] =
+        [Role::Controller, Role::Node].map(|role| heartbeats(cluster, role));
     let mut findings = Vec::new();
 
     let state = cluster.freshness(now_ms).controller;
     if state == "up" {
         findings.push(ok("controller", format!("{name} is reporting")));
     } else if !controllers.is_empty() {
-        let fix = "run `spulse doctor` on the controller, and look for \"spulse:\" in slurmctld's log";
-        findings.push(error("controller", format!("the controller of {name} is {state}"), fix));
+        let fix =
+            "run `spulse doctor` on the controller, and look for \"spulse:\" in slurmctld's log";
+        findings.push(error(
+            "controller",
+            format!("the controller of {name} is {state}"),
+            fix,
+        ));
     }
 
     let ever_reported = !nodes.is_empty();
-    let expected = cluster.state.nodes.iter().filter(|node| !node.is_down() && !node.has(ABSENT));
-    let unheard = expected
-        .map(|node| node.row.name.as_str())
-        .filter(|name| nodes.get(name).is_none_or(|(_, heartbeat_ms)| now_ms - heartbeat_ms >= NODE_SILENCE_MS));
+    let expected = cluster
+        .state
+        .nodes
+        .iter()
+        .filter(|node| !node.is_down() && !node.has(ABSENT));
+    let unheard = expected.map(|node| node.row.name.as_str()).filter(|name| {
+        nodes
+            .get(name)
+            .is_none_or(|(_, heartbeat_ms)| now_ms - heartbeat_ms >= NODE_SILENCE_MS)
+    });
     let (never, silent): (Vec<_>, Vec<_>) = unheard.partition(|name| !nodes.contains_key(name));
     controllers.retain(|_, (_, heartbeat_ms)| now_ms - *heartbeat_ms < CONTROLLER_SILENCE_MS);
     nodes.retain(|_, (_, heartbeat_ms)| now_ms - *heartbeat_ms < NODE_SILENCE_MS);
-    let fix = "run `spulse doctor` there; slurmd needs a restart after the plugstack.conf line is added";
-    for (names, what) in [(&never, "have never reported"), (&silent, "have stopped reporting")] {
+    let fix =
+        "run `spulse doctor` there; slurmd needs a restart after the plugstack.conf line is added";
+    for (names, what) in [
+        (&never, "have never reported"),
+        (&silent, "have stopped reporting"),
+    ] {
         if !names.is_empty() {
-            findings.push(warning("nodes", format!("nodes of {name} that {what}: {}", some_of(names)), fix));
+            findings.push(warning(
+                "nodes",
+                format!("nodes of {name} that {what}: {}", some_of(names)),
+                fix,
+            ));
         }
     }
     if ever_reported && never.is_empty() && silent.is_empty() {
-        findings.push(ok("nodes", format!("nodes of {name} that are reporting: {}", nodes.len())));
+        findings.push(ok(
+            "nodes",
+            format!("nodes of {name} that are reporting: {}", nodes.len()),
+        ));
     }
 
     let mut troubles = BTreeMap::<&str, Vec<&str>>::new();
@@ -107,7 +141,10 @@ fn examine_cluster(cluster: &ClusterView, now_ms: i64) -> Vec<Finding> {
             troubles.entry(&health.trouble).or_default().push(host);
         }
         if (health.time_ms - heartbeat_ms).abs() > CLOCK_TOLERANCE_MS {
-            skewed.push(format!("{host} ({:+} s)", (health.time_ms - heartbeat_ms) / 1000));
+            skewed.push(format!(
+                "{host} ({:+} s)",
+                (health.time_ms - heartbeat_ms) / 1000
+            ));
         }
         if health.plugin_version != env!("CARGO_PKG_VERSION") {
             outdated.push(format!("{host} ({})", health.plugin_version));
@@ -115,7 +152,11 @@ fn examine_cluster(cluster: &ClusterView, now_ms: i64) -> Vec<Finding> {
     }
     for (trouble, hosts) in troubles {
         // A trouble is a sentence that ends in its own remedy.
-        findings.push(error("plugin", format!("trouble on {}", some_of(&hosts)), trouble));
+        findings.push(error(
+            "plugin",
+            format!("trouble on {}", some_of(&hosts)),
+            trouble,
+        ));
     }
     if !skewed.is_empty() {
         findings.push(warning(
@@ -125,8 +166,15 @@ fn examine_cluster(cluster: &ClusterView, now_ms: i64) -> Vec<Finding> {
         ));
     }
     if !outdated.is_empty() {
-        let detail = format!("plugins of another version than the daemon's: {}", some_of(&outdated));
-        findings.push(warning("plugin", detail, "upgrade the older one, and restart what loads it"));
+        let detail = format!(
+            "plugins of another version than the daemon's: {}",
+            some_of(&outdated)
+        );
+        findings.push(warning(
+            "plugin",
+            detail,
+            "upgrade the older one, and restart what loads it",
+        ));
     }
     findings
 }
@@ -150,10 +198,23 @@ mod tests {
     fn heard(cluster: &mut ClusterView, host: &str, age_ms: i64, change: impl FnOnce(&mut Health)) {
         let heartbeat_ms = NOW_MS - age_ms;
         let plugin_version = env!("CARGO_PKG_VERSION").into();
-        let mut health = Health { time_ms: heartbeat_ms, plugin_version, ..Health::default() };
+        let mut health = Health {
+            time_ms: heartbeat_ms,
+            plugin_version,
+            ..Health::default()
+        };
         change(&mut health);
-        let sender = Sender { host: host.into(), role: Role::Node.into(), ..Sender::default() };
-        cluster.heard(SenderRecord { sender, health: Some(health), heartbeat_ms, ..SenderRecord::default() });
+        let sender = Sender {
+            host: host.into(),
+            role: Role::Node.into(),
+            ..Sender::default()
+        };
+        cluster.heard(SenderRecord {
+            sender,
+            health: Some(health),
+            heartbeat_ms,
+            ..SenderRecord::default()
+        });
     }
 
     #[test]
@@ -163,12 +224,21 @@ mod tests {
         heard(&mut cluster, "well", 59_000, |_| {});
         heard(&mut cluster, "ahead", 0, |health| health.time_ms += 90_000);
         heard(&mut cluster, "behind", 0, |health| health.time_ms -= 30_000);
-        heard(&mut cluster, "old", 0, |health| health.plugin_version = "0.0.1".into());
-        heard(&mut cluster, "retired", 86_400_000, |health| health.trouble = "long ago".into());
+        heard(&mut cluster, "old", 0, |health| {
+            health.plugin_version = "0.0.1".into()
+        });
+        heard(&mut cluster, "retired", 86_400_000, |health| {
+            health.trouble = "long ago".into()
+        });
         for n in 0..10 {
-            heard(&mut cluster, &format!("n{n}"), 0, |health| health.trouble = "the disk is full".into());
+            heard(&mut cluster, &format!("n{n}"), 0, |health| {
+                health.trouble = "the disk is full".into()
+            });
         }
-        let details: Vec<_> = examine_cluster(&cluster, NOW_MS).into_iter().map(|finding| finding.detail).collect();
+        let details: Vec<_> = examine_cluster(&cluster, NOW_MS)
+            .into_iter()
+            .map(|finding| finding.detail)
+            .collect();
         let expected = [
             "nodes of c that are reporting: 14",
             "trouble on n0, n1, n2, n3, n4, n5, n6, n7 and 2 more",

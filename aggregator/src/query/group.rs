@@ -23,10 +23,19 @@ impl<'a, Row, Totals: Default> Groups<'a, Row, Totals> {
     pub fn new(names: &[String], known: &'a [(&str, Dimension<Row>)]) -> Result<Self> {
         let mut dimensions = Vec::new();
         for (index, name) in names.iter().enumerate() {
-            let dimension = known.iter().find(|(known, _)| known == name).filter(|_| !names[..index].contains(name));
+            let dimension = known
+                .iter()
+                .find(|(known, _)| known == name)
+                .filter(|_| !names[..index].contains(name));
             let Some((_, dimension)) = dimension else {
-                let known = known.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(", ");
-                return Err(Status::invalid_argument(format!("cannot group by {name:?}; use each once of: {known}")));
+                let known = known
+                    .iter()
+                    .map(|(name, _)| *name)
+                    .collect::<Vec<_>>()
+                    .join(", ");
+                return Err(Status::invalid_argument(format!(
+                    "cannot group by {name:?}; use each once of: {known}"
+                )));
             };
             dimensions.push(dimension);
         }
@@ -45,18 +54,24 @@ impl<'a, Row, Totals: Default> Groups<'a, Row, Totals> {
                 Dimension::Cluster => keys.iter_mut().for_each(|key| key.push(cluster)),
                 Dimension::One(value) => keys.iter_mut().for_each(|key| key.push(value(row))),
                 Dimension::Each(values) => {
-                    let longer = |value: &'a String| keys.iter().map(move |key| [key, &[value.as_str()][..]].concat());
+                    let longer = |value: &'a String| {
+                        keys.iter()
+                            .map(move |key| [key, &[value.as_str()][..]].concat())
+                    };
                     keys = values(row).iter().flat_map(longer).collect();
                 }
             }
         }
-        keys.into_iter().for_each(|key| add(self.totals.entry(key).or_default()));
+        keys.into_iter()
+            .for_each(|key| add(self.totals.entry(key).or_default()));
     }
 
     /// Sorted by group.
     pub fn finish(self) -> impl Iterator<Item = (Vec<String>, Totals)> {
         let sorted: BTreeMap<_, _> = self.totals.into_iter().collect();
-        sorted.into_iter().map(|(key, totals)| (key.into_iter().map(str::to_owned).collect(), totals))
+        sorted
+            .into_iter()
+            .map(|(key, totals)| (key.into_iter().map(str::to_owned).collect(), totals))
     }
 }
 
@@ -71,7 +86,9 @@ where
 {
     let mut totals = foldhash::HashMap::<_, Totals>::default();
     for row in rows {
-        keys(row).into_iter().for_each(|key| add(totals.entry(key).or_default(), row));
+        keys(row)
+            .into_iter()
+            .for_each(|key| add(totals.entry(key).or_default(), row));
     }
     totals.into_iter().collect()
 }

@@ -3,7 +3,8 @@
 use std::{collections::BTreeMap, hash::Hash};
 
 use spulse_proto::v1::{
-    self, JobFilter, JobLine, JobLines, ListJobsRequest, ListJobsResponse, QueueRequest, QueueResponse, QueueTotals,
+    self, JobFilter, JobLine, JobLines, ListJobsRequest, ListJobsResponse, QueueRequest,
+    QueueResponse, QueueTotals,
 };
 use tonic::Status;
 
@@ -28,7 +29,10 @@ const DIMENSIONS: &[(&str, Dimension<Cell>)] = &[
     ("state", Dimension::One(|cell| cell.shown())),
     ("reason", Dimension::One(|cell| &cell.reason)),
     ("partition", Dimension::One(|cell| &cell.partition)),
-    ("each_partition", Dimension::Each(|cell| &cell.owner.partitions)),
+    (
+        "each_partition",
+        Dimension::Each(|cell| &cell.owner.partitions),
+    ),
 ];
 
 impl Query {
@@ -36,34 +40,65 @@ impl Query {
         let sights = self.sights(viewer, request.scope.as_ref())?;
         let filter = Filter::new(request.filter)?;
         let mut groups = Groups::<_, QueueTotals>::new(&request.group_by, DIMENSIONS)?;
-        let by_name = request.group_by.iter().any(|name| name == "user" || name == "account");
+        let by_name = request
+            .group_by
+            .iter()
+            .any(|name| name == "user" || name == "account");
         for sight in &sights {
             if by_name || !filter.lists.users.is_empty() || !filter.lists.accounts.is_empty() {
                 sight.access.jobs.require_names()?;
             }
-            for cell in sight.cells().filter(|cell| filter.passes(&cell.owner, cell.state, &cell.reason)) {
+            for cell in sight
+                .cells()
+                .filter(|cell| filter.passes(&cell.owner, cell.state, &cell.reason))
+            {
                 groups.add(&sight.name, cell, |totals| totals.add(&cell.totals));
             }
         }
-        let rows = groups.finish().map(|(group, totals)| QueueTotals { group, ..totals }).collect();
-        Ok(QueueResponse { rows, freshness: freshness(&sights) })
+        let rows = groups
+            .finish()
+            .map(|(group, totals)| QueueTotals { group, ..totals })
+            .collect();
+        Ok(QueueResponse {
+            rows,
+            freshness: freshness(&sights),
+        })
     }
 
     pub fn jobs(&self, viewer: &Viewer, request: ListJobsRequest) -> Result<ListJobsResponse> {
         let sights = self.sights(viewer, request.scope.as_ref())?;
-        let present = if request.brief { Sight::brief_job } else { Sight::job };
+        let present = if request.brief {
+            Sight::brief_job
+        } else {
+            Sight::job
+        };
         let (jobs, next_page_token) = page_of_jobs(&sights, request, present)?;
-        Ok(ListJobsResponse { jobs, next_page_token, freshness: freshness(&sights) })
+        Ok(ListJobsResponse {
+            jobs,
+            next_page_token,
+            freshness: freshness(&sights),
+        })
     }
 
     /// A page, and the next one's token.
-    pub fn job_lines(&self, viewer: &Viewer, request: ListJobsRequest) -> Result<(JobLines, String)> {
+    pub fn job_lines(
+        &self,
+        viewer: &Viewer,
+        request: ListJobsRequest,
+    ) -> Result<(JobLines, String)> {
         let sights = self.sights(viewer, request.scope.as_ref())?;
         let mut texts = Texts::default();
         let (lines, next_page_token) = page_of_jobs(&sights, request, |sight, job| {
             let row = &job.row;
             let node_list = row.allocation.as_ref().map_or("", |held| &held.node_list);
-            let named = [&*sight.name, &job.owner.partition, &job.owner.user, job.state(), &job.reason, node_list];
+            let named = [
+                &*sight.name,
+                &job.owner.partition,
+                &job.owner.user,
+                job.state(),
+                &job.reason,
+                node_list,
+            ];
             let [cluster, partition, user, state, reason, node_list] =
                 named.map(|text| texts.position(text.as_bytes()));
             JobLine {
@@ -82,7 +117,14 @@ impl Query {
                 run_seconds: job.run_seconds(sight.known_time()),
             }
         })?;
-        Ok((JobLines { lines, freshness: freshness(&sights), texts: texts.list }, next_page_token))
+        Ok((
+            JobLines {
+                lines,
+                freshness: freshness(&sights),
+                texts: texts.list,
+            },
+            next_page_token,
+        ))
     }
 }
 
@@ -94,7 +136,10 @@ struct Texts<'a> {
 
 impl Default for Texts<'_> {
     fn default() -> Self {
-        Texts { list: vec![String::new()], positions: foldhash::HashMap::default() }
+        Texts {
+            list: vec![String::new()],
+            positions: foldhash::HashMap::default(),
+        }
     }
 }
 
@@ -117,8 +162,13 @@ fn page_of_jobs<'a, Out>(
 ) -> Result<(Vec<Out>, String)> {
     let (filter, ids) = (&Filter::new(request.filter)?, &parse_ids(&request.ids)?);
     let nodes = &HostList::of(&request.nodes).map_err(Status::invalid_argument)?;
-    let is_on_nodes =
-        |job: &Job| job.row.allocation.iter().flat_map(|held| &held.shares).any(|share| nodes.contains(&share.node));
+    let is_on_nodes = |job: &Job| {
+        job.row
+            .allocation
+            .iter()
+            .flat_map(|held| &held.shares)
+            .any(|share| nodes.contains(&share.node))
+    };
     page(
         sights,
         (request.page_size, &request.page_token),
@@ -145,15 +195,23 @@ fn page_of_jobs<'a, Out>(
 impl Sight {
     /// The parts of the queue that go into the viewer's totals.
     pub fn cells(&self) -> impl Iterator<Item = &Cell> {
-        self.state.jobs.cells().filter(|cell| self.access.jobs.counts(cell.owner.uid, &cell.owner.account))
+        self.state
+            .jobs
+            .cells()
+            .filter(|cell| self.access.jobs.counts(cell.owner.uid, &cell.owner.account))
     }
 
     /// Totals of the queue, where a job counts under each key that `keys` gives it.
-    pub fn jobs_by<'a, Keys>(&'a self, keys: impl Fn(&'a Cell) -> Keys) -> BTreeMap<Keys::Item, QueueTotals>
+    pub fn jobs_by<'a, Keys>(
+        &'a self,
+        keys: impl Fn(&'a Cell) -> Keys,
+    ) -> BTreeMap<Keys::Item, QueueTotals>
     where
         Keys: IntoIterator<Item: Hash + Ord>,
     {
-        totals_by(self.cells(), keys, |totals: &mut QueueTotals, cell| totals.add(&cell.totals))
+        totals_by(self.cells(), keys, |totals: &mut QueueTotals, cell| {
+            totals.add(&cell.totals)
+        })
     }
 
     /// A job as the API shows it.
@@ -193,10 +251,17 @@ impl Sight {
             cpus: row.cpus,
             nodes: row.nodes,
             gpus: job.gpus,
-            node_list: row.allocation.as_ref().map(|held| held.node_list.clone()).unwrap_or_default(),
+            node_list: row
+                .allocation
+                .as_ref()
+                .map(|held| held.node_list.clone())
+                .unwrap_or_default(),
             submit_time: row.submit_time,
             run_seconds: job.run_seconds(self.known_time()),
-            time_limit_seconds: job.request.time_limit_minutes.map(|minutes| u64::from(minutes) * 60),
+            time_limit_seconds: job
+                .request
+                .time_limit_minutes
+                .map(|minutes| u64::from(minutes) * 60),
             ..v1::Job::default()
         }
     }
@@ -204,14 +269,18 @@ impl Sight {
 
 pub(super) fn parse_ids(ids: &[String]) -> Result<Vec<JobId>> {
     check_length(&[ids])?;
-    ids.iter().map(|id| id.parse().map_err(Status::invalid_argument)).collect()
+    ids.iter()
+        .map(|id| id.parse().map_err(Status::invalid_argument))
+        .collect()
 }
 
 /// Each value of a filter is compared with every row.
 pub(super) fn check_length(lists: &[&[String]]) -> Result<()> {
     match lists.iter().map(|list| list.len()).sum::<usize>() {
         ..=MAX_FILTER_VALUES => Ok(()),
-        _ => Err(Status::invalid_argument(format!("a filter holds at most {MAX_FILTER_VALUES} values"))),
+        _ => Err(Status::invalid_argument(format!(
+            "a filter holds at most {MAX_FILTER_VALUES} values"
+        ))),
     }
 }
 
@@ -225,21 +294,41 @@ struct Filter {
 impl Filter {
     fn new(lists: Option<JobFilter>) -> Result<Self> {
         let mut lists = lists.unwrap_or_default();
-        check_length(&[&lists.users, &lists.accounts, &lists.partitions, &lists.qos, &lists.states, &lists.reasons])?;
+        check_length(&[
+            &lists.users,
+            &lists.accounts,
+            &lists.partitions,
+            &lists.qos,
+            &lists.states,
+            &lists.reasons,
+        ])?;
         let is = |word: &'static str| move |state: &String| state.eq_ignore_ascii_case(word);
         if lists.states.iter().any(is("all")) {
             lists.states.clear();
         }
-        let states = lists.states.iter().filter(|state| !is("active")(state)).map(|state| {
-            job_state::parse(state).ok_or_else(|| {
-                let known = job_state::words().map(|(name, _)| name).collect::<Vec<_>>().join(", ");
-                Status::invalid_argument(format!("{state:?} is not a job state; use all, active, {known}"))
-            })
-        });
+        let states = lists
+            .states
+            .iter()
+            .filter(|state| !is("active")(state))
+            .map(|state| {
+                job_state::parse(state).ok_or_else(|| {
+                    let known = job_state::words()
+                        .map(|(name, _)| name)
+                        .collect::<Vec<_>>()
+                        .join(", ");
+                    Status::invalid_argument(format!(
+                        "{state:?} is not a job state; use all, active, {known}"
+                    ))
+                })
+            });
         Ok(Filter {
             states: states.collect::<Result<_>>()?,
             active: lists.states.iter().any(is("active")),
-            uids: lists.users.iter().filter_map(|user| user.parse().ok()).collect(),
+            uids: lists
+                .users
+                .iter()
+                .filter_map(|user| user.parse().ok())
+                .collect(),
             lists,
         })
     }

@@ -68,7 +68,11 @@ pub struct Sight {
 impl Sight {
     /// The moment up to which things are known to have gone on. Stale data must not look as if they still did.
     pub fn known_time(&self) -> i64 {
-        if self.freshness.stale { self.state.time() } else { self.time }
+        if self.freshness.stale {
+            self.state.time()
+        } else {
+            self.time
+        }
     }
 }
 
@@ -91,7 +95,9 @@ impl Query {
     ) -> Result<T> {
         // The turn goes with the work, which a caller that hangs up does not stop.
         let (query, turn) = (self.clone(), self.turns.take().await?);
-        tokio::task::spawn_blocking(move || (work(&query), turn).0).await.map_err(|error| internal(error.into()))?
+        tokio::task::spawn_blocking(move || (work(&query), turn).0)
+            .await
+            .map_err(|error| internal(error.into()))?
     }
 
     pub fn view(&self) -> View {
@@ -103,11 +109,17 @@ impl Query {
         let now_ms = now_ms();
         let (names, at) = scope.map_or((&[][..], 0), |scope| (&scope.clusters, scope.at_time));
         if at < 0 || at > now_ms / 1000 + 1 {
-            return Err(Status::invalid_argument("the moment to show must lie in the past"));
+            return Err(Status::invalid_argument(
+                "the moment to show must lie in the past",
+            ));
         }
         let sight = |(name, latest): (Name, Arc<ClusterView>)| {
             let (mut state, time, freshness) = match at {
-                0 => (latest.state.clone(), now_ms / 1000, latest.freshness(now_ms)),
+                0 => (
+                    latest.state.clone(),
+                    now_ms / 1000,
+                    latest.freshness(now_ms),
+                ),
                 _ => {
                     let state = self.past_state(&name, &latest, at)?;
                     let freshness = past_freshness(&name, &state, at);
@@ -116,20 +128,43 @@ impl Query {
             };
             // Today's rules hold for the past too.
             let access = Access::new(viewer, &name, &latest.state, &self.config.access);
-            let access = if at == 0 { access } else { access.in_the_past() };
+            let access = if at == 0 {
+                access
+            } else {
+                access.in_the_past()
+            };
             access.conceal(&mut state);
-            Ok(Sight { name, state, time, freshness, access, latest })
+            Ok(Sight {
+                name,
+                state,
+                time,
+                freshness,
+                access,
+                latest,
+            })
         };
-        self.clusters(viewer, names)?.into_iter().map(sight).collect()
+        self.clusters(viewer, names)?
+            .into_iter()
+            .map(sight)
+            .collect()
     }
 
     fn clusters(&self, viewer: &Viewer, names: &[String]) -> Result<Vec<(Name, Arc<ClusterView>)>> {
-        let view: View = self.view().into_iter().filter(|(name, _)| viewer.knows(name)).collect();
+        let view: View = self
+            .view()
+            .into_iter()
+            .filter(|(name, _)| viewer.knows(name))
+            .collect();
         if let Some(name) = names.iter().find(|name| !view.contains_key(name.as_str())) {
             let known = view.keys().map(Name::as_str).collect::<Vec<_>>().join(", ");
-            return Err(Status::not_found(format!("no cluster named {name:?} has reported; those that have: {known}")));
+            return Err(Status::not_found(format!(
+                "no cluster named {name:?} has reported; those that have: {known}"
+            )));
         }
-        Ok(view.into_iter().filter(|(name, _)| matches(names, name)).collect())
+        Ok(view
+            .into_iter()
+            .filter(|(name, _)| matches(names, name))
+            .collect())
     }
 
     fn past_state(&self, name: &Name, latest: &ClusterView, at: i64) -> Result<Cluster> {
@@ -138,10 +173,15 @@ impl Query {
             return Ok(latest.state.clone());
         }
         if (until_ms as u64) < latest.record.expired_to / 1000 {
-            return Err(Status::out_of_range("that moment is older than the events that are kept"));
+            return Err(Status::out_of_range(
+                "that moment is older than the events that are kept",
+            ));
         }
         let mut past = self.past.lock().unwrap_or_else(PoisonError::into_inner);
-        let state = match past.take().filter(|(cluster, time, _)| cluster == name && *time == at) {
+        let state = match past
+            .take()
+            .filter(|(cluster, time, _)| cluster == name && *time == at)
+        {
             Some((_, _, state)) => state,
             None => self.store.replay(name, until_ms).map_err(internal)?.cluster,
         };
@@ -151,14 +191,22 @@ impl Query {
 }
 
 fn past_freshness(name: &str, state: &Cluster, at: i64) -> Freshness {
-    let age = if state.time_ms > 0 { at - state.time() } else { 0 };
+    let age = if state.time_ms > 0 {
+        at - state.time()
+    } else {
+        0
+    };
     let stale = state.time_ms == 0 || age > GAP_SECONDS;
     let freshness = Freshness {
         cluster: name.into(),
         controller: if stale { "silent" } else { "up" }.into(),
         age_seconds: age as f64,
         stale,
-        trouble: if state.time_ms == 0 { "nothing had been recorded yet".into() } else { String::new() },
+        trouble: if state.time_ms == 0 {
+            "nothing had been recorded yet".into()
+        } else {
+            String::new()
+        },
         possibly_incomplete: false,
     };
     qualified(freshness, state.settings.polled)

@@ -3,7 +3,8 @@
 use std::{collections::BTreeMap, hash::Hash};
 
 use spulse_proto::v1::{
-    self, ListNodesRequest, ListNodesResponse, NodeFilter, NodeTotals, NodeTotalsRequest, NodeTotalsResponse,
+    self, ListNodesRequest, ListNodesResponse, NodeFilter, NodeTotals, NodeTotalsRequest,
+    NodeTotalsResponse,
 };
 
 use super::{
@@ -21,14 +22,27 @@ const DIMENSIONS: &[(&str, Dimension<Node>)] = &[
     ("status", Dimension::One(Node::status)),
     ("features", Dimension::One(|node| &node.features)),
     ("partition", Dimension::One(|node| &node.partition)),
-    ("each_partition", Dimension::Each(|node| &node.row.partitions)),
+    (
+        "each_partition",
+        Dimension::Each(|node| &node.row.partitions),
+    ),
 ];
 
 impl Query {
-    pub fn node_totals(&self, viewer: &Viewer, request: NodeTotalsRequest) -> Result<NodeTotalsResponse> {
+    pub fn node_totals(
+        &self,
+        viewer: &Viewer,
+        request: NodeTotalsRequest,
+    ) -> Result<NodeTotalsResponse> {
         let sights = self.sights(viewer, request.scope.as_ref())?;
-        if request.filter.as_ref().is_some_and(|filter| !filter.names.is_empty()) {
-            sights.iter().try_for_each(|sight| sight.access.nodes.require())?;
+        if request
+            .filter
+            .as_ref()
+            .is_some_and(|filter| !filter.names.is_empty())
+        {
+            sights
+                .iter()
+                .try_for_each(|sight| sight.access.nodes.require())?;
         }
         let passes = filter(request.filter)?;
         let mut groups = Groups::<_, NodeTotals>::new(&request.group_by, DIMENSIONS)?;
@@ -37,8 +51,14 @@ impl Query {
                 groups.add(&sight.name, node, |totals| totals.add(&totals_of(node)));
             }
         }
-        let rows = groups.finish().map(|(group, totals)| NodeTotals { group, ..totals }).collect();
-        Ok(NodeTotalsResponse { rows, freshness: freshness(&sights) })
+        let rows = groups
+            .finish()
+            .map(|(group, totals)| NodeTotals { group, ..totals })
+            .collect();
+        Ok(NodeTotalsResponse {
+            rows,
+            freshness: freshness(&sights),
+        })
     }
 
     pub fn nodes(&self, viewer: &Viewer, request: ListNodesRequest) -> Result<ListNodesResponse> {
@@ -49,12 +69,20 @@ impl Query {
             (request.page_size, &request.page_token),
             |sight, from| {
                 sight.access.nodes.require()?;
-                Ok(sight.state.nodes.starting_at(from.unwrap_or_default()).filter(|node| passes(node)))
+                Ok(sight
+                    .state
+                    .nodes
+                    .starting_at(from.unwrap_or_default())
+                    .filter(|node| passes(node)))
             },
             |node| node.row.name.clone(),
             Sight::node,
         )?;
-        Ok(ListNodesResponse { nodes, next_page_token, freshness: freshness(&sights) })
+        Ok(ListNodesResponse {
+            nodes,
+            next_page_token,
+            freshness: freshness(&sights),
+        })
     }
 }
 
@@ -64,11 +92,16 @@ impl Sight {
     }
 
     /// Totals of the nodes, where a node counts under each key that `keys` gives it.
-    pub fn nodes_by<'a, Keys>(&'a self, keys: impl Fn(&'a Node) -> Keys) -> BTreeMap<Keys::Item, NodeTotals>
+    pub fn nodes_by<'a, Keys>(
+        &'a self,
+        keys: impl Fn(&'a Node) -> Keys,
+    ) -> BTreeMap<Keys::Item, NodeTotals>
     where
         Keys: IntoIterator<Item: Hash + Ord>,
     {
-        totals_by(self.nodes(), keys, |totals: &mut NodeTotals, node| totals.add(&totals_of(node)))
+        totals_by(self.nodes(), keys, |totals: &mut NodeTotals, node| {
+            totals.add(&totals_of(node))
+        })
     }
 
     /// A node as the API shows it.
@@ -104,12 +137,27 @@ impl Sight {
 }
 
 fn totals_of(node: &Node) -> NodeTotals {
-    let (cpus, gpus, memory_mib) = (Some(node.cpus()), Some(node.gpus()), Some(node.memory_mib()));
-    NodeTotals { group: Vec::new(), nodes: 1, cpus, gpus, memory_mib }
+    let (cpus, gpus, memory_mib) = (
+        Some(node.cpus()),
+        Some(node.gpus()),
+        Some(node.memory_mib()),
+    );
+    NodeTotals {
+        group: Vec::new(),
+        nodes: 1,
+        cpus,
+        gpus,
+        memory_mib,
+    }
 }
 
 fn filter(filter: Option<NodeFilter>) -> Result<impl Fn(&Node) -> bool> {
-    let NodeFilter { names, partitions, states, features } = filter.unwrap_or_default();
+    let NodeFilter {
+        names,
+        partitions,
+        states,
+        features,
+    } = filter.unwrap_or_default();
     check_length(&[&partitions, &states, &features])?;
     let names = HostList::of(&names).map_err(tonic::Status::invalid_argument)?;
     let states: Vec<_> = states.iter().map(|state| state.to_lowercase()).collect();
@@ -117,8 +165,12 @@ fn filter(filter: Option<NodeFilter>) -> Result<impl Fn(&Node) -> bool> {
         names.admits(&node.row.name)
             && matches_any(&partitions, &node.row.partitions)
             && matches_any(&features, &node.row.active_features)
-            && [node.state.name(), node.status(), without_suffix(node.status())]
-                .iter()
-                .any(|word| matches(&states, word))
+            && [
+                node.state.name(),
+                node.status(),
+                without_suffix(node.status()),
+            ]
+            .iter()
+            .any(|word| matches(&states, word))
     })
 }

@@ -19,12 +19,25 @@ pub(super) fn page<'a, Row, Out, Rows: Iterator<Item = Row>>(
     let size = match size as usize {
         0 => DEFAULT_SIZE,
         size @ ..=MAX_SIZE => size,
-        _ => return Err(Status::invalid_argument(format!("a page holds at most {MAX_SIZE} rows"))),
+        _ => {
+            return Err(Status::invalid_argument(format!(
+                "a page holds at most {MAX_SIZE} rows"
+            )));
+        }
     };
-    let from = (!token.is_empty()).then(|| token.rsplit_once('/').ok_or_else(bad_token)).transpose()?;
+    let from = (!token.is_empty())
+        .then(|| token.rsplit_once('/').ok_or_else(bad_token))
+        .transpose()?;
     let mut page = Vec::new();
-    for sight in sights.iter().filter(|sight| from.is_none_or(|(cluster, _)| *sight.name >= *cluster)) {
-        for row in rows_from(sight, from.filter(|(cluster, _)| sight.name == *cluster).map(|(_, key)| key))? {
+    for sight in sights
+        .iter()
+        .filter(|sight| from.is_none_or(|(cluster, _)| *sight.name >= *cluster))
+    {
+        for row in rows_from(
+            sight,
+            from.filter(|(cluster, _)| sight.name == *cluster)
+                .map(|(_, key)| key),
+        )? {
             if page.len() == size {
                 return Ok((page, format!("{}/{}", sight.name, key(&row))));
             }

@@ -3,8 +3,8 @@
 use spulse_proto::{
     ingest::{self, Statistics},
     v1::{
-        Backfill, BackfillRequest, BackfillResponse, Cycles, RpcTotals, RpcsRequest, RpcsResponse, Scheduler,
-        SchedulerRequest, SchedulerResponse,
+        Backfill, BackfillRequest, BackfillResponse, Cycles, RpcTotals, RpcsRequest, RpcsResponse,
+        Scheduler, SchedulerRequest, SchedulerResponse,
     },
 };
 use tonic::Status;
@@ -13,7 +13,11 @@ use super::{Query, Result, Sight, Viewer, freshness, jobs::check_length, matches
 use crate::live::{CycleCounters, RpcCounter, RpcTable, UNATTRIBUTED};
 
 impl Query {
-    pub fn scheduler(&self, viewer: &Viewer, request: SchedulerRequest) -> Result<SchedulerResponse> {
+    pub fn scheduler(
+        &self,
+        viewer: &Viewer,
+        request: SchedulerRequest,
+    ) -> Result<SchedulerResponse> {
         let sights = self.sights(viewer, request.scope.as_ref())?;
         Ok(SchedulerResponse {
             rows: sights.iter().filter_map(Sight::scheduler).collect(),
@@ -36,13 +40,24 @@ impl Query {
         for sight in &sights {
             rows.extend(match request.group_by.as_str() {
                 "" | "type" => sight.rpcs_by_type(),
-                "user" => sight.access.jobs.require_names().map(|()| sight.rpcs_by_user())?,
-                other => return Err(Status::invalid_argument(format!("cannot group by {other:?}; use type or user"))),
+                "user" => sight
+                    .access
+                    .jobs
+                    .require_names()
+                    .map(|()| sight.rpcs_by_user())?,
+                other => {
+                    return Err(Status::invalid_argument(format!(
+                        "cannot group by {other:?}; use type or user"
+                    )));
+                }
             });
         }
         rows.retain(|row| matches(&request.names, &row.name));
         rows.sort_by_key(|row| std::cmp::Reverse(row.calls));
-        Ok(RpcsResponse { rows, freshness: freshness(&sights) })
+        Ok(RpcsResponse {
+            rows,
+            freshness: freshness(&sights),
+        })
     }
 }
 
@@ -104,8 +119,15 @@ impl Sight {
             total_calls: counter.total_calls,
             total_us: counter.total_us,
         };
-        let rest = Some((UNATTRIBUTED, &table.unattributed)).filter(|(_, rest)| rest.total_calls > 0);
-        table.rows.iter().map(|(name, counter)| (name.as_str(), counter)).chain(rest).map(row).collect()
+        let rest =
+            Some((UNATTRIBUTED, &table.unattributed)).filter(|(_, rest)| rest.total_calls > 0);
+        table
+            .rows
+            .iter()
+            .map(|(name, counter)| (name.as_str(), counter))
+            .chain(rest)
+            .map(row)
+            .collect()
     }
 }
 
@@ -117,7 +139,11 @@ fn cycles(latest: &Statistics, now: &ingest::Cycles, totals: &CycleCounters) -> 
         last_us: now.last_us.into(),
         mean_us: mean(now.total_us),
         max_us: now.max_us.into(),
-        per_minute: if seconds > 60 { u64::from(now.count) / (seconds / 60) as u64 } else { 0 },
+        per_minute: if seconds > 60 {
+            u64::from(now.count) / (seconds / 60) as u64
+        } else {
+            0
+        },
         mean_depth: mean(now.depth_sum.into()),
         queue_length: now.queue_length,
         total: totals.count,

@@ -5,7 +5,9 @@ use std::{collections::BTreeMap, sync::Arc};
 use spulse_proto::v1::{Scope, SeriesPoint, SeriesRequest, SeriesResponse, TimeSeries};
 use tonic::Status;
 
-use super::{Query, Reach, Result, Sight, Viewer, internal, jobs::check_length, why::require_partitions};
+use super::{
+    Query, Reach, Result, Sight, Viewer, internal, jobs::check_length, why::require_partitions,
+};
 use crate::{
     model::now_ms,
     series::{FIGURES, FINE_SECONDS, Figure, SAMPLE_SECONDS, STRIDE_SECONDS, Sample, Split},
@@ -27,11 +29,18 @@ pub(super) struct Rises {
 
 impl Rises {
     pub fn of(&self, column: &str, label: &str) -> f64 {
-        self.columns.get(column).and_then(|labels| labels.get(label).copied()).unwrap_or(0.0)
+        self.columns
+            .get(column)
+            .and_then(|labels| labels.get(label).copied())
+            .unwrap_or(0.0)
     }
 
     pub fn labels(&self, column: &str) -> impl Iterator<Item = (&str, f64)> + Clone + use<'_> {
-        self.columns.get(column).into_iter().flatten().map(|(label, rise)| (&**label, *rise))
+        self.columns
+            .get(column)
+            .into_iter()
+            .flatten()
+            .map(|(label, rise)| (&**label, *rise))
     }
 
     fn add<'a>(&mut self, column: &'static str, rises: impl Iterator<Item = (&'a str, f64)>) {
@@ -42,8 +51,11 @@ impl Rises {
     }
 
     fn value(&self, figure: &Figure, label: &str) -> Option<f64> {
-        let per = figure.per.map_or(self.seconds, |column| self.of(column, label));
-        (per > 0.0).then(|| self.of(figure.column, label) / per * figure.rate_seconds().unwrap_or(1.0))
+        let per = figure
+            .per
+            .map_or(self.seconds, |column| self.of(column, label));
+        (per > 0.0)
+            .then(|| self.of(figure.column, label) / per * figure.rate_seconds().unwrap_or(1.0))
     }
 }
 
@@ -51,9 +63,15 @@ impl Rises {
 pub(super) fn period(from: i64, to: i64) -> Result<(i64, i64)> {
     let end = now_ms() / 1000 + 1;
     let to = if to == 0 { end } else { to.min(end) };
-    let from = if from == 0 { to.saturating_sub(86_400).max(0) } else { from };
+    let from = if from == 0 {
+        to.saturating_sub(86_400).max(0)
+    } else {
+        from
+    };
     if from < 0 || from >= to {
-        return Err(Status::invalid_argument("a period must begin in the past, and before it ends"));
+        return Err(Status::invalid_argument(
+            "a period must begin in the past, and before it ends",
+        ));
     }
     Ok((from, to))
 }
@@ -62,24 +80,52 @@ impl Query {
     pub fn series(&self, viewer: &Viewer, request: SeriesRequest) -> Result<SeriesResponse> {
         check_length(&[&request.names, &request.partitions])?;
         if request.names.is_empty() {
-            return Ok(SeriesResponse { series: FIGURES.iter().map(describe).collect(), step_seconds: 0 });
+            return Ok(SeriesResponse {
+                series: FIGURES.iter().map(describe).collect(),
+                step_seconds: 0,
+            });
         }
-        let figures = request.names.iter().map(|name| figure(name)).collect::<Result<Vec<_>>>()?;
-        let mut columns: Vec<_> =
-            figures.iter().flat_map(|figure| figure.per.into_iter().chain([figure.column])).collect();
+        let figures = request
+            .names
+            .iter()
+            .map(|name| figure(name))
+            .collect::<Result<Vec<_>>>()?;
+        let mut columns: Vec<_> = figures
+            .iter()
+            .flat_map(|figure| figure.per.into_iter().chain([figure.column]))
+            .collect();
         columns.sort_unstable();
         columns.dedup();
         let (from, to) = period(request.from_time, request.to_time)?;
         let step = step(from, to, request.step_seconds.into())?;
-        let edges: Vec<_> = (from / step * step..to).step_by(step as usize).chain([to]).collect();
+        let edges: Vec<_> = (from / step * step..to)
+            .step_by(step as usize)
+            .chain([to])
+            .collect();
 
-        let sights = self.sights(viewer, Some(&Scope { clusters: request.clusters.clone(), at_time: 0 }))?;
-        require_partitions(&sights, request.partitions.iter().filter(|name| *name != "*"))?;
+        let sights = self.sights(
+            viewer,
+            Some(&Scope {
+                clusters: request.clusters.clone(),
+                at_time: 0,
+            }),
+        )?;
+        require_partitions(
+            &sights,
+            request.partitions.iter().filter(|name| *name != "*"),
+        )?;
         let mut series = Vec::new();
         for sight in sights {
             let steps = self.rises(&sight, &edges, &columns)?;
-            let mut whole = Rises { seconds: steps.iter().map(|step| step.seconds).sum(), ..Rises::default() };
-            steps.iter().for_each(|step| columns.iter().for_each(|column| whole.add(column, step.labels(column))));
+            let mut whole = Rises {
+                seconds: steps.iter().map(|step| step.seconds).sum(),
+                ..Rises::default()
+            };
+            steps.iter().for_each(|step| {
+                columns
+                    .iter()
+                    .for_each(|column| whole.add(column, step.labels(column)))
+            });
             for figure in &figures {
                 for label in sight.labels(figure, &request, &whole)? {
                     if (series.len() + 1) * steps.len() > MAX_POINTS_IN_ALL {
@@ -87,10 +133,10 @@ impl Query {
                             "that is over a million points; ask for fewer or longer steps",
                         ));
                     }
-                    let points = edges
-                        .iter()
-                        .zip(&steps)
-                        .map(|(time, step)| SeriesPoint { time: *time, value: step.value(figure, &label) });
+                    let points = edges.iter().zip(&steps).map(|(time, step)| SeriesPoint {
+                        time: *time,
+                        value: step.value(figure, &label),
+                    });
                     series.push(TimeSeries {
                         cluster: sight.name.to_string(),
                         points: points.collect(),
@@ -105,31 +151,57 @@ impl Query {
                 }
             }
         }
-        Ok(SeriesResponse { series, step_seconds: step as u32 })
+        Ok(SeriesResponse {
+            series,
+            step_seconds: step as u32,
+        })
     }
 
     /// The rises from each edge to the next. The live state serves as one more sample, so that they reach up to now.
-    pub(super) fn rises(&self, sight: &Sight, edges: &[i64], columns: &[&'static str]) -> Result<Vec<Rises>> {
+    pub(super) fn rises(
+        &self,
+        sight: &Sight,
+        edges: &[i64],
+        columns: &[&'static str],
+    ) -> Result<Vec<Rises>> {
         let (latest, store) = (&sight.latest, &self.store);
         let mut steps: Vec<_> = edges[1..].iter().map(|_| Rises::default()).collect();
-        let Some(first) = store.sample_from(&sight.name, 0).map_err(internal)?.map(Arc::new) else { return Ok(steps) };
-        let live =
-            std::cell::LazyCell::new(|| Arc::new(latest.sample.next(&latest.state, &latest.own(now_ms()), sight.time)));
+        let Some(first) = store
+            .sample_from(&sight.name, 0)
+            .map_err(internal)?
+            .map(Arc::new)
+        else {
+            return Ok(steps);
+        };
+        let live = std::cell::LazyCell::new(|| {
+            Arc::new(
+                latest
+                    .sample
+                    .next(&latest.state, &latest.own(now_ms()), sight.time),
+            )
+        });
         let at = |time: i64| -> Result<Arc<Sample>> {
             Ok(match () {
                 () if time <= first.time => first.clone(),
                 () if time > latest.state.time() && latest.sample.time > 0 => (*live).clone(),
                 () if time >= latest.sample.time => latest.sample.clone(),
-                () => store.sample_at(&sight.name, time).map_err(internal)?.map_or(first.clone(), Arc::new),
+                () => store
+                    .sample_at(&sight.name, time)
+                    .map_err(internal)?
+                    .map_or(first.clone(), Arc::new),
             })
         };
         let mut before = at(edges[0])?;
         for (step, span) in steps.iter_mut().zip(edges.windows(2)) {
-            let strides = (span[0].max(first.time)..span[1]).step_by(STRIDE_SECONDS as usize).skip(1);
+            let strides = (span[0].max(first.time)..span[1])
+                .step_by(STRIDE_SECONDS as usize)
+                .skip(1);
             for time in strides.chain([span[1]]) {
                 let after = at(time)?;
                 step.seconds += after.watched_seconds.saturating_sub(before.watched_seconds) as f64;
-                columns.iter().for_each(|column| step.add(column, after.rises(&before, column)));
+                columns
+                    .iter()
+                    .for_each(|column| step.add(column, after.rises(&before, column)));
                 before = after;
             }
         }
@@ -139,32 +211,65 @@ impl Query {
 
 impl Sight {
     /// The lines of one figure.
-    fn labels(&self, figure: &Figure, request: &SeriesRequest, whole: &Rises) -> Result<Vec<String>> {
+    fn labels(
+        &self,
+        figure: &Figure,
+        request: &SeriesRequest,
+        whole: &Rises,
+    ) -> Result<Vec<String>> {
         match figure.split {
             Split::Partition if !request.partitions.is_empty() => {
                 self.access.partitions.require()?;
-                let wanted =
-                    |name: &&crate::model::Name| request.partitions.iter().any(|own| own == "*" || own == *name);
-                Ok(self.state.partitions.keys().filter(wanted).map(|name| name.to_string()).collect())
+                let wanted = |name: &&crate::model::Name| {
+                    request
+                        .partitions
+                        .iter()
+                        .any(|own| own == "*" || own == *name)
+                };
+                Ok(self
+                    .state
+                    .partitions
+                    .keys()
+                    .filter(wanted)
+                    .map(|name| name.to_string())
+                    .collect())
             }
             Split::Never | Split::Partition => Ok(vec![String::new()]),
-            Split::User if self.access.usage == Reach::Totals => self.access.usage.require_names().map(|()| Vec::new()),
+            Split::User if self.access.usage == Reach::Totals => {
+                self.access.usage.require_names().map(|()| Vec::new())
+            }
             Split::Always | Split::User => {
                 let mut labels: Vec<_> = whole.labels(figure.column).collect();
-                labels.retain(|(label, _)| figure.split != Split::User || self.access.usage.shows_user(label));
+                labels.retain(|(label, _)| {
+                    figure.split != Split::User || self.access.usage.shows_user(label)
+                });
                 labels.sort_by(|a, b| b.1.total_cmp(&a.1));
-                labels.truncate(if request.top == 0 { USUAL_TOP } else { request.top } as usize);
-                Ok(labels.into_iter().map(|(label, _)| label.to_owned()).collect())
+                labels.truncate(if request.top == 0 {
+                    USUAL_TOP
+                } else {
+                    request.top
+                } as usize);
+                Ok(labels
+                    .into_iter()
+                    .map(|(label, _)| label.to_owned())
+                    .collect())
             }
         }
     }
 }
 
 fn figure(name: &str) -> Result<&'static Figure> {
-    FIGURES.iter().find(|figure| figure.name == name).ok_or_else(|| {
-        let known = FIGURES.iter().map(|figure| figure.name).collect::<Vec<_>>().join(", ");
-        Status::invalid_argument(format!("there is no series {name:?}; use: {known}"))
-    })
+    FIGURES
+        .iter()
+        .find(|figure| figure.name == name)
+        .ok_or_else(|| {
+            let known = FIGURES
+                .iter()
+                .map(|figure| figure.name)
+                .collect::<Vec<_>>()
+                .join(", ");
+            Status::invalid_argument(format!("there is no series {name:?}; use: {known}"))
+        })
 }
 
 fn describe(figure: &Figure) -> TimeSeries {
@@ -177,7 +282,11 @@ fn describe(figure: &Figure) -> TimeSeries {
 }
 
 fn step(from: i64, to: i64, asked: i64) -> Result<i64> {
-    let sampled = if from < now_ms() / 1000 - FINE_SECONDS { 3600 } else { SAMPLE_SECONDS };
+    let sampled = if from < now_ms() / 1000 - FINE_SECONDS {
+        3600
+    } else {
+        SAMPLE_SECONDS
+    };
     let round_up = |seconds: i64, unit: i64| (seconds + unit - 1) / unit * unit;
     if asked == 0 {
         let least = ((to - from) / (USUAL_POINTS - 2) + 1).max(sampled);
@@ -189,7 +298,9 @@ fn step(from: i64, to: i64, asked: i64) -> Result<i64> {
     }
     let step = round_up(asked, sampled);
     if (to - from) / step >= MAX_POINTS {
-        return Err(Status::out_of_range(format!("a series has at most {MAX_POINTS} points; take a longer step")));
+        return Err(Status::out_of_range(format!(
+            "a series has at most {MAX_POINTS} points; take a longer step"
+        )));
     }
     Ok(step)
 }

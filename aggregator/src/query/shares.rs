@@ -11,9 +11,12 @@ impl Sight {
         let associations = &self.state.associations;
         let mut below = foldhash::HashMap::<u32, (f64, u32)>::default();
         for user in associations.values().filter(|row| !row.user.is_empty()) {
-            let Some(factor) = user.fair_share else { continue };
-            let parents =
-                std::iter::successors(associations.get(&user.parent_id), |row| associations.get(&row.parent_id));
+            let Some(factor) = user.fair_share else {
+                continue;
+            };
+            let parents = std::iter::successors(associations.get(&user.parent_id), |row| {
+                associations.get(&row.parent_id)
+            });
             // The bound holds even if rows that are halfway through a move form a ring.
             for account in parents.take(associations.len()) {
                 let (sum, users) = below.entry(account.id).or_default();
@@ -22,6 +25,13 @@ impl Sight {
         }
         let mean = |id| below.get(&id).map(|(sum, users)| sum / f64::from(*users));
         let accounts = associations.values().filter(|row| row.user.is_empty());
-        accounts.filter_map(|row| Some((row.account.as_str(), row.fair_share.or_else(|| mean(row.id))?))).collect()
+        accounts
+            .filter_map(|row| {
+                Some((
+                    row.account.as_str(),
+                    row.fair_share.or_else(|| mean(row.id))?,
+                ))
+            })
+            .collect()
     }
 }

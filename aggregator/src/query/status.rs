@@ -2,7 +2,9 @@
 
 use std::{cmp::Reverse, collections::BTreeMap, hash::Hash};
 
-use spulse_proto::v1::{ClusterStatus, NodeTotals, PartitionStatus, QueueTotals, StatusRequest, StatusResponse};
+use spulse_proto::v1::{
+    ClusterStatus, NodeTotals, PartitionStatus, QueueTotals, StatusRequest, StatusResponse,
+};
 
 use super::{Query, Result, Sight, Viewer, group::totals_by};
 use crate::{
@@ -23,7 +25,11 @@ struct Parts<'a> {
 impl Query {
     pub fn status(&self, viewer: &Viewer, request: StatusRequest) -> Result<StatusResponse> {
         Ok(StatusResponse {
-            clusters: self.sights(viewer, request.scope.as_ref())?.iter().map(Sight::status).collect(),
+            clusters: self
+                .sights(viewer, request.scope.as_ref())?
+                .iter()
+                .map(Sight::status)
+                .collect(),
         })
     }
 }
@@ -34,8 +40,10 @@ impl Sight {
         let by_state = parts.nodes_by(|state, _| [state]);
         let mut nodes = NodeTotals::default();
         by_state.values().for_each(|totals| nodes.add(totals));
-        let by_state =
-            by_state.into_iter().map(|(state, totals)| NodeTotals { group: vec![state.name().into()], ..totals });
+        let by_state = by_state.into_iter().map(|(state, totals)| NodeTotals {
+            group: vec![state.name().into()],
+            ..totals
+        });
         let mut top_rpcs = self.rpcs_by_type();
         top_rpcs.retain(|rpc| rpc.calls > 0);
         top_rpcs.sort_by_key(|rpc| Reverse(rpc.calls));
@@ -47,8 +55,12 @@ impl Sight {
             slurm_version: self.state.settings.slurm_version.clone(),
             nodes: Some(nodes),
             nodes_by_state: by_state.collect(),
-            jobs_by_state: largest_first(parts.jobs_by(|cell| job_state::is_active(cell.state).then(|| cell.shown()))),
-            pending_by_reason: largest_first(parts.jobs_by(|cell| cell.is_pending().then_some(&*cell.reason))),
+            jobs_by_state: largest_first(
+                parts.jobs_by(|cell| job_state::is_active(cell.state).then(|| cell.shown())),
+            ),
+            pending_by_reason: largest_first(
+                parts.jobs_by(|cell| cell.is_pending().then_some(&*cell.reason)),
+            ),
             partitions: self.partitions_from(&parts),
             scheduler: self.scheduler(),
             backfill: self.backfill(),
@@ -69,16 +81,31 @@ impl Sight {
         let mut jobs = foldhash::HashMap::default();
         for cell in self.cells() {
             let key = (cell.state, &*cell.reason, &*cell.partition);
-            jobs.entry(key).or_insert_with(|| (cell, QueueTotals::default())).1.add(&cell.totals);
+            jobs.entry(key)
+                .or_insert_with(|| (cell, QueueTotals::default()))
+                .1
+                .add(&cell.totals);
         }
-        Parts { jobs: jobs.into_values().collect(), nodes: self.nodes_by(|node| [(node.state, &*node.partition)]) }
+        Parts {
+            jobs: jobs.into_values().collect(),
+            nodes: self.nodes_by(|node| [(node.state, &*node.partition)]),
+        }
     }
 
     fn partitions_from(&self, parts: &Parts) -> Vec<PartitionStatus> {
         let by_partition = |wanted: fn(&Cell) -> bool| {
-            parts.jobs_by(move |cell| cell.owner.partitions.iter().filter(move |_| wanted(cell)).map(String::as_str))
+            parts.jobs_by(move |cell| {
+                cell.owner
+                    .partitions
+                    .iter()
+                    .filter(move |_| wanted(cell))
+                    .map(String::as_str)
+            })
         };
-        let (mut running, mut pending) = (by_partition(Cell::is_running), by_partition(Cell::is_pending));
+        let (mut running, mut pending) = (
+            by_partition(Cell::is_running),
+            by_partition(Cell::is_pending),
+        );
         let mut nodes = parts.nodes_by(|_, partitions| partitions.split(','));
         let partitions = self.state.partitions.values().map(|row| PartitionStatus {
             name: row.name.clone(),
@@ -96,20 +123,36 @@ impl<'a> Parts<'a> {
     where
         Keys: IntoIterator<Item: Hash + Ord>,
     {
-        totals_by(self.jobs.iter(), |(cell, _)| keys(cell), |sum: &mut QueueTotals, (_, totals)| sum.add(totals))
+        totals_by(
+            self.jobs.iter(),
+            |(cell, _)| keys(cell),
+            |sum: &mut QueueTotals, (_, totals)| sum.add(totals),
+        )
     }
 
-    fn nodes_by<Keys>(&self, keys: impl Fn(NodeState, &'a str) -> Keys) -> BTreeMap<Keys::Item, NodeTotals>
+    fn nodes_by<Keys>(
+        &self,
+        keys: impl Fn(NodeState, &'a str) -> Keys,
+    ) -> BTreeMap<Keys::Item, NodeTotals>
     where
         Keys: IntoIterator<Item: Hash + Ord>,
     {
-        totals_by(self.nodes.iter(), |(key, _)| keys(key.0, key.1), |sum: &mut NodeTotals, (_, totals)| sum.add(totals))
+        totals_by(
+            self.nodes.iter(),
+            |(key, _)| keys(key.0, key.1),
+            |sum: &mut NodeTotals, (_, totals)| sum.add(totals),
+        )
     }
 }
 
 fn largest_first(groups: BTreeMap<&str, QueueTotals>) -> Vec<QueueTotals> {
-    let mut rows: Vec<_> =
-        groups.into_iter().map(|(key, totals)| QueueTotals { group: vec![key.into()], ..totals }).collect();
+    let mut rows: Vec<_> = groups
+        .into_iter()
+        .map(|(key, totals)| QueueTotals {
+            group: vec![key.into()],
+            ..totals
+        })
+        .collect();
     rows.sort_by_key(|row| Reverse(row.jobs));
     rows
 }

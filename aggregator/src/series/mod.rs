@@ -48,30 +48,61 @@ impl Sample {
     /// The sample that follows this one.
     pub fn next(&self, cluster: &Cluster, own: &Own, time: i64) -> Sample {
         let watched_seconds = cluster.elastic.totals.watched_seconds;
-        let seconds = if self.time == 0 { 0 } else { watched_seconds.saturating_sub(self.watched_seconds) };
+        let seconds = if self.time == 0 {
+            0
+        } else {
+            watched_seconds.saturating_sub(self.watched_seconds)
+        };
         let mut columns = BTreeMap::new();
         for (name, reading) in readings::read(cluster, own) {
             let column = match reading {
-                Reading::Counter(totals) => Column { totals, ..Column::default() },
-                Reading::Level(levels) => {
-                    self.columns.get(name).cloned().unwrap_or_default().accrue(levels, seconds, watched_seconds)
-                }
+                Reading::Counter(totals) => Column {
+                    totals,
+                    ..Column::default()
+                },
+                Reading::Level(levels) => self
+                    .columns
+                    .get(name)
+                    .cloned()
+                    .unwrap_or_default()
+                    .accrue(levels, seconds, watched_seconds),
             };
             columns.insert(name.to_owned(), column);
         }
-        Sample { time, state_time: cluster.time(), watched_seconds, columns }
+        Sample {
+            time,
+            state_time: cluster.time(),
+            watched_seconds,
+            columns,
+        }
     }
 
     /// How much each total of a column has risen since an earlier sample.
-    pub fn rises<'a>(&'a self, earlier: &'a Sample, column: &str) -> impl Iterator<Item = (&'a str, f64)> + use<'a> {
+    pub fn rises<'a>(
+        &'a self,
+        earlier: &'a Sample,
+        column: &str,
+    ) -> impl Iterator<Item = (&'a str, f64)> + use<'a> {
         let before = earlier.columns.get(column).map(|column| &column.totals);
-        self.columns.get(column).into_iter().flat_map(|column| &column.totals).map(move |(label, total)| {
-            (&**label, (total - before.and_then(|before| before.get(label)).unwrap_or(&0.0)).max(0.0))
-        })
+        self.columns
+            .get(column)
+            .into_iter()
+            .flat_map(|column| &column.totals)
+            .map(move |(label, total)| {
+                (
+                    &**label,
+                    (total - before.and_then(|before| before.get(label)).unwrap_or(&0.0)).max(0.0),
+                )
+            })
     }
 
     pub fn rise(&self, earlier: &Sample, column: &str, label: &str) -> f64 {
-        let total = |sample: &Sample| sample.columns.get(column).and_then(|all| all.totals.get(label).copied());
+        let total = |sample: &Sample| {
+            sample
+                .columns
+                .get(column)
+                .and_then(|all| all.totals.get(label).copied())
+        };
         (total(self).unwrap_or(0.0) - total(earlier).unwrap_or(0.0)).max(0.0)
     }
 }
@@ -85,7 +116,9 @@ impl Column {
                     <= 2 * STRIDE_SECONDS as u64
         });
         self.gone.retain(|label, _| self.totals.contains_key(label));
-        levels.into_iter().for_each(|(label, level)| *self.totals.entry(label).or_default() += level * seconds as f64);
+        levels.into_iter().for_each(|(label, level)| {
+            *self.totals.entry(label).or_default() += level * seconds as f64
+        });
         self
     }
 }

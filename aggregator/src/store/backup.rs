@@ -21,7 +21,11 @@ impl Store {
     pub fn freeze(&self) -> Result<Frozen> {
         static NEXT: AtomicU64 = AtomicU64::new(0);
         fs::create_dir_all(self.dir.join(FOLDER))?;
-        let frozen = Frozen(self.dir.join(FOLDER).join(NEXT.fetch_add(1, Ordering::Relaxed).to_string()));
+        let frozen = Frozen(
+            self.dir
+                .join(FOLDER)
+                .join(NEXT.fetch_add(1, Ordering::Relaxed).to_string()),
+        );
         Checkpoint::new(&self.db)?.create_checkpoint(&frozen.0)?;
         Ok(frozen)
     }

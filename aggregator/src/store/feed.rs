@@ -56,16 +56,30 @@ impl FeedWriter {
     /// Adds the change, if people would want to hear of it.
     pub fn push(&mut self, change: &Change, now: i64) {
         let item = match change {
-            Change::Submitted { job, .. } => Some(job_item(job, "submitted", job.row.submit_time, "PENDING")),
+            Change::Submitted { job, .. } => {
+                Some(job_item(job, "submitted", job.row.submit_time, "PENDING"))
+            }
             Change::Started(job) => Some(job_item(job, "started", job.row.start_time, "RUNNING")),
-            Change::Suspended(job) => Some(job_item(job, "suspended", job.row.suspend_time, "SUSPENDED")),
+            Change::Suspended(job) => Some(job_item(
+                job,
+                "suspended",
+                job.row.suspend_time,
+                "SUSPENDED",
+            )),
             Change::Resumed(job) => Some(job_item(job, "resumed", job.row.suspend_time, "RUNNING")),
             Change::Ended(end) => Some(job_item(&end.job, "ended", end.time, end.state)),
-            Change::Node { before: None, after: Some(node) } => Some(node_item(node, "added", now)),
-            Change::Node { before: Some(node), after: None } => Some(node_item(node, "removed", now)),
-            Change::Node { before: Some(before), after: Some(after) }
-                if !Arc::ptr_eq(&before.row, &after.row) && condition(before) != condition(after) =>
-            {
+            Change::Node {
+                before: None,
+                after: Some(node),
+            } => Some(node_item(node, "added", now)),
+            Change::Node {
+                before: Some(node),
+                after: None,
+            } => Some(node_item(node, "removed", now)),
+            Change::Node {
+                before: Some(before),
+                after: Some(after),
+            } if !Arc::ptr_eq(&before.row, &after.row) && condition(before) != condition(after) => {
                 Some(node_item(after, "changed", now))
             }
             Change::Node { .. } | Change::Continued(_) | Change::Gap { .. } => None,
@@ -82,9 +96,10 @@ impl FeedWriter {
 impl FeedItem {
     pub fn is_of_job(&self, wanted: JobId) -> bool {
         match (wanted, self.event.job.parse()) {
-            (JobId::Whole(id), Ok(JobId::Whole(own) | JobId::Task(own, _) | JobId::Component(own, _))) => {
-                id == own || id == self.job_id
-            }
+            (
+                JobId::Whole(id),
+                Ok(JobId::Whole(own) | JobId::Task(own, _) | JobId::Component(own, _)),
+            ) => id == own || id == self.job_id,
             (JobId::Task(id, task), Ok(JobId::Whole(own))) => {
                 id == own && tasks::pairs(&self.task_ranges).any(|range| range.contains(&task))
             }
@@ -94,7 +109,11 @@ impl FeedItem {
 }
 
 fn condition(node: &Node) -> (bool, u32, &[u8]) {
-    (node.is_down(), node.row.state & !0xf & !ROUTINE, &node.row.reason)
+    (
+        node.is_down(),
+        node.row.state & !0xf & !ROUTINE,
+        &node.row.reason,
+    )
 }
 
 fn job_item(job: &Job, kind: &str, time: i64, state: &str) -> FeedItem {
@@ -110,8 +129,19 @@ fn job_item(job: &Job, kind: &str, time: i64, state: &str) -> FeedItem {
         node_list: held.map(|held| held.node_list.clone()).unwrap_or_default(),
         ..Event::default()
     };
-    let task_ranges = job.row.array.as_ref().map(|array| array.task_ranges.clone()).unwrap_or_default();
-    FeedItem { event, uid: job.owner.uid, account: job.owner.account.clone(), job_id: job.row.job_id, task_ranges }
+    let task_ranges = job
+        .row
+        .array
+        .as_ref()
+        .map(|array| array.task_ranges.clone())
+        .unwrap_or_default();
+    FeedItem {
+        event,
+        uid: job.owner.uid,
+        account: job.owner.account.clone(),
+        job_id: job.row.job_id,
+        task_ranges,
+    }
 }
 
 fn node_item(node: &Node, kind: &str, time: i64) -> FeedItem {
@@ -125,7 +155,10 @@ fn node_item(node: &Node, kind: &str, time: i64) -> FeedItem {
         detail: String::from_utf8_lossy(&node.row.reason).into(),
         ..Event::default()
     };
-    FeedItem { event, ..FeedItem::default() }
+    FeedItem {
+        event,
+        ..FeedItem::default()
+    }
 }
 
 impl Transaction<'_> {
@@ -147,12 +180,34 @@ impl Store {
         nodes_only: bool,
         jobs: &[JobId],
     ) -> impl Iterator<Item = Result<(Position, Feed)>> + use<'_> {
-        let table = if nodes_only { Table::NodeFeed } else { Table::Feed };
-        let traces: Vec<_> = jobs.iter().filter(|_| jobs.len() <= FEW_JOBS).flat_map(|job| traces(*job)).collect();
-        self.scan_bytes(table, cluster, &[position.saturating_add(1)], Direction::Forward).map(move |entry| {
+        let table = if nodes_only {
+            Table::NodeFeed
+        } else {
+            Table::Feed
+        };
+        let traces: Vec<_> = jobs
+            .iter()
+            .filter(|_| jobs.len() <= FEW_JOBS)
+            .flat_map(|job| traces(*job))
+            .collect();
+        self.scan_bytes(
+            table,
+            cluster,
+            &[position.saturating_add(1)],
+            Direction::Forward,
+        )
+        .map(move |entry| {
             let (position, bytes) = entry?;
-            let may_matter = traces.is_empty() || traces.iter().any(|trace| trace.find(&bytes).is_some());
-            Ok((position, if may_matter { Feed::decode(&*bytes)? } else { Feed::default() }))
+            let may_matter =
+                traces.is_empty() || traces.iter().any(|trace| trace.find(&bytes).is_some());
+            Ok((
+                position,
+                if may_matter {
+                    Feed::decode(&*bytes)?
+                } else {
+                    Feed::default()
+                },
+            ))
         })
     }
 }

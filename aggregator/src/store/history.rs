@@ -7,8 +7,8 @@ use std::sync::{
 
 use rocksdb::{ColumnFamily, ReadOptions, Snapshot};
 use spulse_history::{
-    self as history, Add, Attempt, Batch, CarryOver, Changes, Ending, Error, Import, Outcome, Read, Renaming, Result,
-    SEAL_FROM, Undone, Value, Visit,
+    self as history, Add, Attempt, Batch, CarryOver, Changes, Ending, Error, Import, Outcome, Read,
+    Renaming, Result, SEAL_FROM, Undone, Value, Visit,
 };
 
 use super::{Store, Table, Transaction};
@@ -48,15 +48,25 @@ pub struct HistoryStore<'a> {
 impl Store {
     /// Its methods take turns, and none of them holds up ingest.
     pub fn history(&self) -> HistoryStore<'_> {
-        HistoryStore { store: self, snapshot: None }
+        HistoryStore {
+            store: self,
+            snapshot: None,
+        }
     }
 
     pub fn history_snapshot(&self) -> impl Read + '_ {
-        HistoryStore { store: self, snapshot: Some(self.db.snapshot()) }
+        HistoryStore {
+            store: self,
+            snapshot: Some(self.db.snapshot()),
+        }
     }
 
     fn history_table(&self, key: &[u8]) -> &ColumnFamily {
-        self.cf(if history::is_bulk(key) { Table::HistoryBlocks } else { Table::History })
+        self.cf(if history::is_bulk(key) {
+            Table::HistoryBlocks
+        } else {
+            Table::History
+        })
     }
 }
 
@@ -71,7 +81,9 @@ impl Transaction<'_> {
     pub fn change_history(&mut self, changes: Changes) {
         for (key, value) in changes {
             match value {
-                Some(value) => self.batch.put_cf(self.store.history_table(&key), key, value),
+                Some(value) => self
+                    .batch
+                    .put_cf(self.store.history_table(&key), key, value),
                 None => self.batch.delete_cf(self.store.history_table(&key), key),
             }
         }
@@ -94,7 +106,12 @@ impl HistoryStore<'_> {
         })
     }
 
-    pub fn match_clusters(&self, batch: &mut Batch, add: Add, is_chosen: bool) -> Result<Vec<Renaming>> {
+    pub fn match_clusters(
+        &self,
+        batch: &mut Batch,
+        add: Add,
+        is_chosen: bool,
+    ) -> Result<Vec<Renaming>> {
         self.write(|| history::match_clusters(self, batch, add, is_chosen))
     }
 
@@ -122,7 +139,13 @@ impl HistoryStore<'_> {
     pub fn tidy(&self, now: i64, view: View) -> Result<()> {
         self.write(|| {
             // What a controller shares with an earlier import, it has when it first reports.
-            if self.store.upkeep.jobs_compared.fetch_max(live_jobs(&view), Relaxed) < live_jobs(&view) {
+            if self
+                .store
+                .upkeep
+                .jobs_compared
+                .fetch_max(live_jobs(&view), Relaxed)
+                < live_jobs(&view)
+            {
                 self.name_after_live(&view, now)?;
             }
             let is_due = self.needs_tidying(now, &view);
@@ -141,28 +164,49 @@ impl HistoryStore<'_> {
     }
 
     fn name_after_live(&self, view: &View, now: i64) -> Result<()> {
-        let Some(until) = history::unnamed_until(self)? else { return Ok(()) };
+        let Some(until) = history::unnamed_until(self)? else {
+            return Ok(());
+        };
         let mut live = Batch::default();
         for (name, cluster) in view {
             // The import may have had the wrong time zone.
-            for job in cluster.state.jobs.iter().filter(|job| job.row.submit_time <= until + 2 * DAY) {
-                job.attempts(name, (now, job.state(), Ending::Open), |_| None, |attempt| _ = live.push(&attempt));
+            for job in cluster
+                .state
+                .jobs
+                .iter()
+                .filter(|job| job.row.submit_time <= until + 2 * DAY)
+            {
+                job.attempts(
+                    name,
+                    (now, job.state(), Ending::Open),
+                    |_| None,
+                    |attempt| _ = live.push(&attempt),
+                );
             }
         }
         if let Some(Renaming { from, to }) = history::name_after_live(self, &live)? {
-            tracing::info!("the jobs that were imported as cluster {from} are those of {to}, and now have its name");
+            tracing::info!(
+                "the jobs that were imported as cluster {from} are those of {to}, and now have its name"
+            );
         }
         Ok(())
     }
 
     pub(super) fn write<T>(&self, work: impl FnOnce() -> T) -> T {
-        let _turn = self.store.upkeep.writer.lock().unwrap_or_else(PoisonError::into_inner);
+        let _turn = self
+            .store
+            .upkeep
+            .writer
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
         work()
     }
 
     fn options(&self) -> ReadOptions {
         let mut options = ReadOptions::default();
-        self.snapshot.iter().for_each(|snapshot| options.set_snapshot(snapshot));
+        self.snapshot
+            .iter()
+            .for_each(|snapshot| options.set_snapshot(snapshot));
         options
     }
 }
@@ -177,14 +221,20 @@ fn failed(error: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Error {
 
 impl Read for HistoryStore<'_> {
     fn get(&self, key: &[u8]) -> Result<Option<Value<'_>>> {
-        let value = self.store.db.get_pinned_cf_opt(self.store.history_table(key), key, &self.options());
+        let value =
+            self.store
+                .db
+                .get_pinned_cf_opt(self.store.history_table(key), key, &self.options());
         Ok(value.map_err(failed)?.map(|value| Box::new(value) as Value))
     }
 
     fn scan(&self, from: &[u8], to: &[u8], visit: &mut Visit<'_>) -> Result<()> {
         let mut options = self.options();
         options.set_iterate_upper_bound(to);
-        let mut entries = self.store.db.raw_iterator_cf_opt(self.store.history_table(from), options);
+        let mut entries = self
+            .store
+            .db
+            .raw_iterator_cf_opt(self.store.history_table(from), options);
         entries.seek(from);
         while let Some((key, value)) = entries.item() {
             visit(key, value)?;

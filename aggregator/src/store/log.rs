@@ -83,12 +83,20 @@ fn weight(event: &Event) -> usize {
 
 /// The last position that holds only events of this millisecond or earlier ones.
 pub(super) fn position_at(time_ms: i64) -> Position {
-    (time_ms.max(0) as u64).saturating_mul(1000).saturating_add(999)
+    (time_ms.max(0) as u64)
+        .saturating_mul(1000)
+        .saturating_add(999)
 }
 
 impl Transaction<'_> {
     /// Appends an entry that has brought the cluster to `time_ms`, and returns its position.
-    pub fn append(&mut self, cluster: &str, last: Position, time_ms: i64, entry: &EntryWriter) -> Position {
+    pub fn append(
+        &mut self,
+        cluster: &str,
+        last: Position,
+        time_ms: i64,
+        entry: &EntryWriter,
+    ) -> Position {
         let position = (last + 1).max(position_at(time_ms) - 999);
         self.put(Table::Log, &key(cluster, &[position]), &entry.bytes);
         position
@@ -100,7 +108,8 @@ impl Store {
     pub fn replay(&self, name: &str, until_ms: i64) -> Result<Replayed> {
         let (position, mut cluster) = self.checkpoint_before(name, position_at(until_ms))?;
         let (mut total, mut changes) = (0, Vec::new());
-        'log: for entry in self.scan::<Entry>(Table::Log, name, &[position + 1], Direction::Forward) {
+        'log: for entry in self.scan::<Entry>(Table::Log, name, &[position + 1], Direction::Forward)
+        {
             let (_, entry) = entry?;
             for end in entry.late_ends {
                 total += 1;
@@ -116,22 +125,43 @@ impl Store {
                 changes.clear();
             }
         }
-        Ok(Replayed { cluster, weight: total })
+        Ok(Replayed {
+            cluster,
+            weight: total,
+        })
     }
 
     /// Saves the state after the entry at `position`. It only shortens replays, so it may fail or be cut short.
-    pub fn write_checkpoint(&self, name: &str, position: Position, cluster: &Cluster) -> Result<()> {
+    pub fn write_checkpoint(
+        &self,
+        name: &str,
+        position: Position,
+        cluster: &Cluster,
+    ) -> Result<()> {
         for (index, chunk) in cluster.checkpoint().enumerate() {
             let mut transaction = self.transaction();
-            transaction.put(Table::Checkpoints, &key(name, &[position, index as u64]), &chunk);
+            transaction.put(
+                Table::Checkpoints,
+                &key(name, &[position, index as u64]),
+                &chunk,
+            );
             transaction.commit(false)?;
         }
         Ok(())
     }
 
     /// The position of the latest whole checkpoint up to `position`.
-    pub(super) fn find_checkpoint(&self, name: &str, position: Position) -> Result<Option<Position>> {
-        for entry in self.scan::<Chunk>(Table::Checkpoints, name, &[position, u64::MAX], Direction::Reverse) {
+    pub(super) fn find_checkpoint(
+        &self,
+        name: &str,
+        position: Position,
+    ) -> Result<Option<Position>> {
+        for entry in self.scan::<Chunk>(
+            Table::Checkpoints,
+            name,
+            &[position, u64::MAX],
+            Direction::Reverse,
+        ) {
             let (position, chunk) = entry?;
             if chunk.is_last() {
                 return Ok(Some(position));
@@ -141,7 +171,9 @@ impl Store {
     }
 
     fn checkpoint_before(&self, name: &str, position: Position) -> Result<(Position, Cluster)> {
-        let Some(position) = self.find_checkpoint(name, position)? else { return Ok((0, Cluster::default())) };
+        let Some(position) = self.find_checkpoint(name, position)? else {
+            return Ok((0, Cluster::default()));
+        };
         let mut restorer = Restorer::default();
         for entry in self.scan::<Chunk>(Table::Checkpoints, name, &[position], Direction::Forward) {
             let (_, chunk) = entry?;

@@ -22,8 +22,8 @@ pub use log::{Entry, EntryWriter, Position, Replayed};
 use prost::{Message, bytes::Bytes};
 pub use records::{ClusterRecord, SenderRecord};
 use rocksdb::{
-    BlockBasedOptions, Cache, ColumnFamily, ColumnFamilyDescriptor, DB, DBCompressionType, Direction, IteratorMode,
-    LruCacheOptions, Options, ReadOptions, WriteBatch, WriteOptions,
+    BlockBasedOptions, Cache, ColumnFamily, ColumnFamilyDescriptor, DB, DBCompressionType,
+    Direction, IteratorMode, LruCacheOptions, Options, ReadOptions, WriteBatch, WriteOptions,
 };
 
 use crate::config::StoreConfig;
@@ -159,28 +159,49 @@ pub struct Transaction<'a> {
 
 impl Store {
     pub fn open(dir: &Path, mode: Mode, config: &StoreConfig) -> Result<Self> {
-        let db =
-            open_db(&dir.join("store"), mode).with_context(|| format!("cannot open the store in {}", dir.display()))?;
+        let db = open_db(&dir.join("store"), mode)
+            .with_context(|| format!("cannot open the store in {}", dir.display()))?;
         if mode != Mode::Read {
             backup::clean(dir);
         }
-        Ok(Store { db, dir: dir.to_owned(), config: config.clone(), upkeep: history::Upkeep::default() })
+        Ok(Store {
+            db,
+            dir: dir.to_owned(),
+            config: config.clone(),
+            upkeep: history::Upkeep::default(),
+        })
     }
 
     pub fn transaction(&self) -> Transaction<'_> {
-        Transaction { store: self, batch: WriteBatch::default() }
+        Transaction {
+            store: self,
+            batch: WriteBatch::default(),
+        }
     }
 
     /// Bytes in tables, on disk or on their way there.
     pub fn size(&self) -> u64 {
-        let properties = ["rocksdb.total-sst-files-size", "rocksdb.cur-size-all-mem-tables"];
-        let sizes = Table::ALL.into_iter().flat_map(|table| properties.map(|property| (table, property)));
-        sizes.filter_map(|(table, property)| self.db.property_int_value_cf(self.cf(table), property).ok()?).sum()
+        let properties = [
+            "rocksdb.total-sst-files-size",
+            "rocksdb.cur-size-all-mem-tables",
+        ];
+        let sizes = Table::ALL
+            .into_iter()
+            .flat_map(|table| properties.map(|property| (table, property)));
+        sizes
+            .filter_map(|(table, property)| {
+                self.db
+                    .property_int_value_cf(self.cf(table), property)
+                    .ok()?
+            })
+            .sum()
     }
 
     /// Empties the write-ahead log, which everyone who opens the store would otherwise have to replay.
     pub fn flush(&self) -> Result<()> {
-        Table::ALL.into_iter().try_for_each(|table| self.db.flush_cf(self.cf(table)))?;
+        Table::ALL
+            .into_iter()
+            .try_for_each(|table| self.db.flush_cf(self.cf(table)))?;
         Ok(self.db.flush()?)
     }
 
@@ -200,11 +221,17 @@ impl Store {
     }
 
     fn cf(&self, table: Table) -> &ColumnFamily {
-        self.db.cf_handle(table.name()).expect("every table is opened")
+        self.db
+            .cf_handle(table.name())
+            .expect("every table is opened")
     }
 
     fn get<T: Message + Default>(&self, table: Table, key: &[u8]) -> Result<Option<T>> {
-        Ok(self.db.get_pinned_cf(self.cf(table), key)?.map(|value| T::decode(&*value)).transpose()?)
+        Ok(self
+            .db
+            .get_pinned_cf(self.cf(table), key)?
+            .map(|value| T::decode(&*value))
+            .transpose()?)
     }
 
     /// A cluster's entries from the key that ends in `from`, each with the first number of its key.
@@ -215,10 +242,11 @@ impl Store {
         from: &[u64],
         direction: Direction,
     ) -> impl Iterator<Item = Result<(u64, T)>> + use<'a, T> {
-        self.scan_bytes(table, cluster, from, direction).map(|entry| {
-            let (number, value) = entry?;
-            Ok((number, T::decode(Bytes::from(value))?))
-        })
+        self.scan_bytes(table, cluster, from, direction)
+            .map(|entry| {
+                let (number, value) = entry?;
+                Ok((number, T::decode(Bytes::from(value))?))
+            })
     }
 
     fn scan_bytes<'a>(
@@ -233,14 +261,20 @@ impl Store {
         let mut options = ReadOptions::default();
         options.set_iterate_range(rocksdb::PrefixRange(prefix));
         options.fill_cache(false);
-        self.db.iterator_cf_opt(self.cf(table), options, IteratorMode::From(&key(cluster, from), direction)).map(
-            move |entry| {
+        self.db
+            .iterator_cf_opt(
+                self.cf(table),
+                options,
+                IteratorMode::From(&key(cluster, from), direction),
+            )
+            .map(move |entry| {
                 let (key, value) = entry?;
-                let number =
-                    key.get(start..).and_then(<[u8]>::first_chunk).context("a key in the store is cut short")?;
+                let number = key
+                    .get(start..)
+                    .and_then(<[u8]>::first_chunk)
+                    .context("a key in the store is cut short")?;
                 Ok((u64::from_be_bytes(*number), value))
-            },
-        )
+            })
     }
 }
 
@@ -260,7 +294,11 @@ impl Transaction<'_> {
 
 /// The cluster's name, a NUL, and numbers that sort as numbers.
 fn key(cluster: &str, numbers: &[u64]) -> Vec<u8> {
-    cluster.bytes().chain([0]).chain(numbers.iter().flat_map(|number| number.to_be_bytes())).collect()
+    cluster
+        .bytes()
+        .chain([0])
+        .chain(numbers.iter().flat_map(|number| number.to_be_bytes()))
+        .collect()
 }
 
 fn open_db(path: &Path, mode: Mode) -> Result<DB> {
@@ -277,26 +315,34 @@ fn open_db(path: &Path, mode: Mode) -> Result<DB> {
         bail!("there is none; `spulse serve` or `spulse import` creates it");
     }
     let cache = Cache::new_lru_cache(8 << 20);
-    let tables = Table::ALL.map(|table| ColumnFamilyDescriptor::new(table.name(), table.options(&cache)));
+    let tables =
+        Table::ALL.map(|table| ColumnFamilyDescriptor::new(table.name(), table.options(&cache)));
     if mode == Mode::Read {
-        return Ok(DB::open_cf_descriptors_read_only(&options, path, tables, false)?);
+        return Ok(DB::open_cf_descriptors_read_only(
+            &options, path, tables, false,
+        )?);
     }
     path.parent().map(std::fs::create_dir_all).transpose()?;
     // It holds every user's jobs, whatever PrivateData says.
     DirBuilder::new().recursive(true).mode(0o750).create(path)?;
     options.create_if_missing(true);
     options.create_missing_column_families(true);
-    let db =
-        DB::open_cf_descriptors(&options, path, tables).map_err(|error| match error.as_ref().contains("LOCK") {
-            true => anyhow::anyhow!("another process is using it; reach a running daemon with --server ({error})"),
+    let db = DB::open_cf_descriptors(&options, path, tables).map_err(|error| {
+        match error.as_ref().contains("LOCK") {
+            true => anyhow::anyhow!(
+                "another process is using it; reach a running daemon with --server ({error})"
+            ),
             false => error.into(),
-        })?;
+        }
+    })?;
     db.put(FORMAT_KEY, FORMAT_VERSION.to_string())?;
     Ok(db)
 }
 
 fn check_format(db: &DB) -> Result<()> {
-    let Some(version) = db.get(FORMAT_KEY)? else { return Ok(()) };
+    let Some(version) = db.get(FORMAT_KEY)? else {
+        return Ok(());
+    };
     let version: u32 = String::from_utf8(version)?.parse()?;
     ensure!(
         version <= FORMAT_VERSION,
@@ -310,25 +356,51 @@ mod tests {
     use super::*;
 
     fn open(dir: &Path, mode: Mode) -> Result<Store, String> {
-        Store::open(dir, mode, &StoreConfig { min_free_mib: 0, ..StoreConfig::default() })
-            .map_err(|error| format!("{error:#}"))
+        Store::open(
+            dir,
+            mode,
+            &StoreConfig {
+                min_free_mib: 0,
+                ..StoreConfig::default()
+            },
+        )
+        .map_err(|error| format!("{error:#}"))
     }
 
     #[test]
     fn refuses_a_newer_format() {
         let dir = tempfile::tempdir().unwrap();
-        open(dir.path(), Mode::Write).unwrap().db.put(FORMAT_KEY, (FORMAT_VERSION + 1).to_string()).unwrap();
+        open(dir.path(), Mode::Write)
+            .unwrap()
+            .db
+            .put(FORMAT_KEY, (FORMAT_VERSION + 1).to_string())
+            .unwrap();
         for mode in [Mode::Write, Mode::Read] {
-            assert!(open(dir.path(), mode).err().unwrap().contains("a newer Spulse wrote it"));
+            assert!(
+                open(dir.path(), mode)
+                    .err()
+                    .unwrap()
+                    .contains("a newer Spulse wrote it")
+            );
         }
     }
 
     #[test]
     fn has_one_writer_and_any_readers() {
         let dir = tempfile::tempdir().unwrap();
-        assert!(open(dir.path(), Mode::Read).err().unwrap().contains("there is none"));
+        assert!(
+            open(dir.path(), Mode::Read)
+                .err()
+                .unwrap()
+                .contains("there is none")
+        );
         let _writer = open(dir.path(), Mode::Write).unwrap();
-        assert!(open(dir.path(), Mode::Write).err().unwrap().contains("another process is using it"));
+        assert!(
+            open(dir.path(), Mode::Write)
+                .err()
+                .unwrap()
+                .contains("another process is using it")
+        );
         assert!(open(dir.path(), Mode::Read).is_ok());
     }
 }

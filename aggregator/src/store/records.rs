@@ -47,7 +47,9 @@ impl ClusterRecord {
 
     /// Whether any second from `from` to `to`, both included, was polled.
     pub fn was_polled(&self, from: i64, to: i64) -> bool {
-        self.polled.chunks(2).any(|period| period[0] <= to && period.get(1).is_none_or(|&end| from <= end))
+        self.polled
+            .chunks(2)
+            .any(|period| period[0] <= to && period.get(1).is_none_or(|&end| from <= end))
     }
 }
 
@@ -70,8 +72,12 @@ pub struct SenderRecord {
 
 impl Store {
     pub fn clusters(&self) -> Result<Vec<ClusterRecord>> {
-        let entries = self.db.iterator_cf(self.cf(Table::Clusters), IteratorMode::Start);
-        entries.map(|entry| Ok(ClusterRecord::decode(&*entry?.1)?)).collect()
+        let entries = self
+            .db
+            .iterator_cf(self.cf(Table::Clusters), IteratorMode::Start);
+        entries
+            .map(|entry| Ok(ClusterRecord::decode(&*entry?.1)?))
+            .collect()
     }
 
     pub fn sender(&self, sender: &Sender) -> Result<Option<SenderRecord>> {
@@ -79,16 +85,25 @@ impl Store {
     }
 
     pub fn senders(&self, cluster: &str) -> impl Iterator<Item = Result<SenderRecord>> + use<'_> {
-        self.scan(Table::Senders, cluster, &[], Direction::Forward).map(|entry| Ok(entry?.1))
+        self.scan(Table::Senders, cluster, &[], Direction::Forward)
+            .map(|entry| Ok(entry?.1))
     }
 }
 
 impl Transaction<'_> {
     pub fn put_cluster(&mut self, record: &ClusterRecord) {
-        self.put(Table::Clusters, &key(&record.name, &[]), &record.encode_to_vec());
+        self.put(
+            Table::Clusters,
+            &key(&record.name, &[]),
+            &record.encode_to_vec(),
+        );
     }
 
     pub fn put_sender(&mut self, record: &SenderRecord) {
-        self.put(Table::Senders, &key(&record.sender.cluster, &[record.sender.id]), &record.encode_to_vec());
+        self.put(
+            Table::Senders,
+            &key(&record.sender.cluster, &[record.sender.id]),
+            &record.encode_to_vec(),
+        );
     }
 }

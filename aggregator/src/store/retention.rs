@@ -9,7 +9,9 @@ impl Store {
     /// of any later moment needs them. It works on a full disk too, since it is what makes room.
     pub fn expire_events(&self, record: &mut ClusterRecord, before_ms: i64) -> Result<()> {
         let (name, mut transaction) = (record.name.clone(), self.transaction());
-        let kept = self.find_checkpoint(&name, position_at(before_ms))?.unwrap_or_default();
+        let kept = self
+            .find_checkpoint(&name, position_at(before_ms))?
+            .unwrap_or_default();
         if kept > record.expired_to {
             for (table, end) in [
                 (Table::Log, kept + 1),
@@ -17,7 +19,11 @@ impl Store {
                 (Table::NodeFeed, kept + 1),
                 (Table::Checkpoints, kept),
             ] {
-                transaction.batch.delete_range_cf(self.cf(table), key(&name, &[]), key(&name, &[end]));
+                transaction.batch.delete_range_cf(
+                    self.cf(table),
+                    key(&name, &[]),
+                    key(&name, &[end]),
+                );
             }
             record.expired_to = kept;
             transaction.put_cluster(record);
@@ -25,7 +31,9 @@ impl Store {
         for sender in self.senders(&name) {
             let sender = sender?;
             if sender.heard_ms < before_ms && record.controller != Some(sender.sender.id) {
-                transaction.batch.delete_cf(self.cf(Table::Senders), key(&name, &[sender.sender.id]));
+                transaction
+                    .batch
+                    .delete_cf(self.cf(Table::Senders), key(&name, &[sender.sender.id]));
             }
         }
         Ok(self.db.write(transaction.batch)?)

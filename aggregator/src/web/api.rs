@@ -24,7 +24,10 @@ pub(super) fn router() -> Router<Arc<Query>> {
         .route("/jobs", json(Query::jobs))
         .route("/efficiency", json(Query::efficiency))
         .route("/nodes", json(Query::nodes))
-        .route("/report", json(|query, viewer, request| query.report(viewer, request).map(KeyedRows)))
+        .route(
+            "/report",
+            json(|query, viewer, request| query.report(viewer, request).map(KeyedRows)),
+        )
         .route("/summary", json(Query::summary))
         .route("/attempts", json(Query::attempts))
         .route("/catalog", json(Query::catalog))
@@ -43,10 +46,18 @@ where
     In: prost::Name + DeserializeOwned + Send + 'static,
     Out: Serialize + Send + 'static,
 {
-    get(move |State(query): State<Arc<Query>>, Extension(viewer): Extension<Viewer>, params: Params| async move {
-        let request = params::decode(&params)?;
-        Ok::<_, Error>(Json(query.run(move |query| answer(query, &viewer, request)).await?))
-    })
+    get(
+        move |State(query): State<Arc<Query>>,
+              Extension(viewer): Extension<Viewer>,
+              params: Params| async move {
+            let request = params::decode(&params)?;
+            Ok::<_, Error>(Json(
+                query
+                    .run(move |query| answer(query, &viewer, request))
+                    .await?,
+            ))
+        },
+    )
 }
 
 /// The next events and the position to ask from again. There are none once the reader has caught up.
@@ -57,9 +68,15 @@ async fn events(
 ) -> Result<Json<StreamEventsResponse>, Error> {
     let request: StreamEventsRequest = params::decode(&params)?;
     if request.follow {
-        return Err(tonic::Status::invalid_argument("follow takes gRPC; here, ask again from the position").into());
+        return Err(tonic::Status::invalid_argument(
+            "follow takes gRPC; here, ask again from the position",
+        )
+        .into());
     }
-    let mut last = StreamEventsResponse { events: Vec::new(), position: request.position.clone() };
+    let mut last = StreamEventsResponse {
+        events: Vec::new(),
+        position: request.position.clone(),
+    };
     let mut cursor = query.events(&viewer, request)?;
     let read = move |_: &Query| {
         while last.events.is_empty()

@@ -47,14 +47,20 @@ pub struct Server {
 
 impl Server {
     pub fn new(query: Arc<Query>, gate: Arc<Gate>) -> Self {
-        let guard = middleware::from_fn_with_state(Guard::new(query.clone(), gate.clone()), guard::check);
-        Server { router: router(query).layer(guard), gate }
+        let guard =
+            middleware::from_fn_with_state(Guard::new(query.clone(), gate.clone()), guard::check);
+        Server {
+            router: router(query).layer(guard),
+            gate,
+        }
     }
 
     pub async fn serve(self, tls: Option<Tls>, stream: TcpStream, address: IpAddr) {
         let place = self.gate.limits.http.enter(Source::Address(address));
         let serve = async {
-            let Some(tls) = tls else { return self.answer(stream).await };
+            let Some(tls) = tls else {
+                return self.answer(stream).await;
+            };
             if let Ok(stream) = tls.accept(stream).await {
                 self.answer(stream).await;
             }
@@ -64,9 +70,14 @@ impl Server {
 
     async fn answer(self, stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) {
         let mut builder = http1::Builder::new();
-        builder.timer(TokioTimer::new()).header_read_timeout(PATIENCE).max_header_size(MAX_REQUEST_BYTES);
+        builder
+            .timer(TokioTimer::new())
+            .header_read_timeout(PATIENCE)
+            .max_header_size(MAX_REQUEST_BYTES);
         // Clients come and go, and their own side tells them of any error.
-        let _ = builder.serve_connection(TokioIo::new(stream), TowerToHyperService::new(self.router)).await;
+        let _ = builder
+            .serve_connection(TokioIo::new(stream), TowerToHyperService::new(self.router))
+            .await;
     }
 }
 
@@ -81,9 +92,21 @@ fn router(query: Arc<Query>) -> Router {
         .with_state(query)
 }
 
-async fn scrape(State(query): State<Arc<Query>>, Extension(viewer): Extension<Viewer>) -> Result<Response, Error> {
-    let text = query.run(move |query| metrics::render(query, &viewer)).await?;
-    Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text).into_response())
+async fn scrape(
+    State(query): State<Arc<Query>>,
+    Extension(viewer): Extension<Viewer>,
+) -> Result<Response, Error> {
+    let text = query
+        .run(move |query| metrics::render(query, &viewer))
+        .await?;
+    Ok((
+        [(
+            header::CONTENT_TYPE,
+            "text/plain; version=0.0.4; charset=utf-8",
+        )],
+        text,
+    )
+        .into_response())
 }
 
 /// A refusal, sent as `{"error": "…"}`.
@@ -98,7 +121,10 @@ impl From<Status> for Error {
 impl IntoResponse for Error {
     fn into_response(self) -> Response {
         let code = status_code(&self.0);
-        let challenge = [(header::WWW_AUTHENTICATE, r#"Basic realm="Spulse: give a token as the password""#)];
+        let challenge = [(
+            header::WWW_AUTHENTICATE,
+            r#"Basic realm="Spulse: give a token as the password""#,
+        )];
         (
             code,
             (code == StatusCode::UNAUTHORIZED).then_some(challenge),
@@ -110,7 +136,9 @@ impl IntoResponse for Error {
 
 fn status_code(status: &Status) -> StatusCode {
     match status.code() {
-        Code::InvalidArgument | Code::OutOfRange | Code::FailedPrecondition => StatusCode::BAD_REQUEST,
+        Code::InvalidArgument | Code::OutOfRange | Code::FailedPrecondition => {
+            StatusCode::BAD_REQUEST
+        }
         Code::NotFound => StatusCode::NOT_FOUND,
         Code::PermissionDenied => StatusCode::FORBIDDEN,
         Code::Unauthenticated => StatusCode::UNAUTHORIZED,

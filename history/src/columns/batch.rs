@@ -33,9 +33,13 @@ impl Batch {
             *self = other;
             return;
         }
-        let codes: [_; NAMES] = std::array::from_fn(|col| self.dictionaries[col].adopt(&other.dictionaries[col]));
+        let codes: [_; NAMES] =
+            std::array::from_fn(|col| self.dictionaries[col].adopt(&other.dictionaries[col]));
         self.rows.extend(other.rows.into_iter().map(|mut row| {
-            row.0.iter_mut().zip(&codes).for_each(|(code, codes)| *code = codes[*code as usize]);
+            row.0
+                .iter_mut()
+                .zip(&codes)
+                .for_each(|(code, codes)| *code = codes[*code as usize]);
             row
         }));
         self.intervals.append(&mut other.intervals);
@@ -60,28 +64,45 @@ impl Batch {
 
     /// For sending to a daemon of the same release.
     pub fn encode(&self) -> Vec<u8> {
-        let names: Vec<&Names> = self.dictionaries.iter().map(|dictionary| &**dictionary).collect();
+        let names: Vec<&Names> = self
+            .dictionaries
+            .iter()
+            .map(|dictionary| &**dictionary)
+            .collect();
         let mut bytes = encode(&(names, &self.intervals));
         bytes.reserve(self.rows.len() * size_of::<Row>());
-        self.rows.iter().for_each(|row| bytes.extend_from_slice(row.0.map(u32::to_le_bytes).as_flattened()));
+        self.rows
+            .iter()
+            .for_each(|row| bytes.extend_from_slice(row.0.map(u32::to_le_bytes).as_flattened()));
         bytes
     }
 
     pub fn decode(bytes: &[u8]) -> Result<Self> {
-        let bad = || Error::Invalid("the batch is damaged, or from another release of Spulse".into());
-        let ((names, intervals), bytes): ((Vec<Names>, _), _) = postcard::take_from_bytes(bytes).map_err(|_| bad())?;
+        let bad =
+            || Error::Invalid("the batch is damaged, or from another release of Spulse".into());
+        let ((names, intervals), bytes): ((Vec<Names>, _), _) =
+            postcard::take_from_bytes(bytes).map_err(|_| bad())?;
         let (rows, rest) = bytes.as_chunks::<{ COLUMNS * 4 }>();
         if names.len() != NAMES || !rest.is_empty() {
             return Err(bad());
         }
-        let mut batch = Self { intervals, rows: Vec::with_capacity(rows.len()), ..Self::default() };
-        let codes: [_; NAMES] = std::array::from_fn(|col| batch.dictionaries[col].adopt(&names[col]));
+        let mut batch = Self {
+            intervals,
+            rows: Vec::with_capacity(rows.len()),
+            ..Self::default()
+        };
+        let codes: [_; NAMES] =
+            std::array::from_fn(|col| batch.dictionaries[col].adopt(&names[col]));
         for bytes in rows {
-            let mut row = Row(std::array::from_fn(|col| u32::from_le_bytes(bytes.as_chunks().0[col])));
+            let mut row = Row(std::array::from_fn(|col| {
+                u32::from_le_bytes(bytes.as_chunks().0[col])
+            }));
             for (code, codes) in row.0.iter_mut().zip(&codes) {
                 *code = *codes.get(*code as usize).ok_or_else(bad)?;
             }
-            batch.rows.push(Some(row).filter(Row::is_storable).ok_or_else(bad)?);
+            batch
+                .rows
+                .push(Some(row).filter(Row::is_storable).ok_or_else(bad)?);
         }
         Ok(batch)
     }

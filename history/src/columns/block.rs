@@ -43,10 +43,17 @@ pub struct Block {
 
 impl Block {
     /// Packs those rows of the batch, in that order. Unless it is `summed`, its summaries are empty.
-    pub fn write(number: u64, batch: &Batch, order: &[u32], summed: bool, changes: &mut Changes) -> Self {
+    pub fn write(
+        number: u64,
+        batch: &Batch,
+        order: &[u32],
+        summed: bool,
+        changes: &mut Changes,
+    ) -> Self {
         let mut packers: [_; COLUMNS] = std::array::from_fn(|_| Packer::new(order.len()));
         let mut names: [Names; NAMES] = Default::default();
-        let mut codes: [_; NAMES] = std::array::from_fn(|col| vec![0; batch.dictionaries[col].len()]);
+        let mut codes: [_; NAMES] =
+            std::array::from_fn(|col| vec![0; batch.dictionaries[col].len()]);
         let (mut buffers, mut summary) = (Buffers::default(), Summary::default());
         let (mut ends, mut ids) = (Vec::new(), (u64::MAX, 0));
         for indexes in order.chunks(VECTOR) {
@@ -54,16 +61,27 @@ impl Block {
             for position in 0..padded {
                 // The last row fills up the last chunk.
                 let row = &batch.rows[indexes[position.min(indexes.len() - 1)] as usize];
-                buffers.0.iter_mut().zip(row.0).for_each(|(column, value)| column[position] = value);
+                buffers
+                    .0
+                    .iter_mut()
+                    .zip(row.0)
+                    .for_each(|(column, value)| column[position] = value);
                 last_time = last_time.max(row.end_time());
                 let id = row.wide(Col::Id);
-                let raw = if row.has(flag::RAW_ID) { row[Col::Id].wrapping_add(row[Col::RawId]).into() } else { id };
+                let raw = if row.has(flag::RAW_ID) {
+                    row[Col::Id].wrapping_add(row[Col::RawId]).into()
+                } else {
+                    id
+                };
                 let leader = id.saturating_sub(row[Col::HetOffset].saturating_sub(1).into());
                 ids = (ids.0.min(leader).min(raw), ids.1.max(id).max(raw));
             }
             ends.push(last_time);
             for col in (0..NAMES).filter(|&col| batch.dictionaries[col].len() > 1) {
-                for value in buffers.0[col][..padded].iter_mut().filter(|value| **value != 0) {
+                for value in buffers.0[col][..padded]
+                    .iter_mut()
+                    .filter(|value| **value != 0)
+                {
                     let code = &mut codes[col][*value as usize];
                     if *code == 0 {
                         *code = names[col].push(batch.dictionaries[col].get(*value));
@@ -73,18 +91,35 @@ impl Block {
             }
             if summed {
                 let sizes = SUMMED.map(|col| names[col as usize].len());
-                summary.add(&mut Cursor::filled(&mut buffers, 0, indexes.len()), sizes).expect("nothing is read");
+                summary
+                    .add(&mut Cursor::filled(&mut buffers, 0, indexes.len()), sizes)
+                    .expect("nothing is read");
             }
             for (packer, column) in packers.iter_mut().zip(&mut buffers.0) {
-                column[..padded].as_chunks_mut().0.iter_mut().for_each(|chunk| packer.push(chunk));
+                column[..padded]
+                    .as_chunks_mut()
+                    .0
+                    .iter_mut()
+                    .for_each(|chunk| packer.push(chunk));
             }
         }
 
-        let ranges = packers.iter().map(|packer| (packer.min, packer.max)).collect();
-        for (col, packer) in packers.into_iter().enumerate().filter(|(_, packer)| packer.min < packer.max) {
+        let ranges = packers
+            .iter()
+            .map(|packer| (packer.min, packer.max))
+            .collect();
+        for (col, packer) in packers
+            .into_iter()
+            .enumerate()
+            .filter(|(_, packer)| packer.min < packer.max)
+        {
             changes.push((part(number, col), Some(packer.finish())));
         }
-        for (col, names) in names.iter().enumerate().filter(|(_, names)| names.len() > 1) {
+        for (col, names) in names
+            .iter()
+            .enumerate()
+            .filter(|(_, names)| names.len() > 1)
+        {
             let mut bytes = encode(names);
             let compress = bytes.len() >= COMPRESS_NAMES_FROM;
             if compress {
@@ -93,16 +128,36 @@ impl Block {
             bytes.push(compress.into());
             changes.push((part(number, COLUMNS + col), Some(bytes)));
         }
-        changes.extend((SUMMARIES..).zip(summary.encode()).map(|(index, bytes)| (part(number, index), Some(bytes))));
-        let cluster = batch.name(Col::Cluster, batch.rows[order[0] as usize][Col::Cluster]).into();
+        changes.extend(
+            (SUMMARIES..)
+                .zip(summary.encode())
+                .map(|(index, bytes)| (part(number, index), Some(bytes))),
+        );
+        let cluster = batch
+            .name(Col::Cluster, batch.rows[order[0] as usize][Col::Cluster])
+            .into();
         let last_time = ends.iter().copied().max().unwrap_or(0);
-        let early_by = ends.into_iter().map(|end| (last_time - end) as u32).collect();
-        Self { number, cluster, rows: order.len(), last_time, early_by, ids, ranges, dead: Vec::new() }
+        let early_by = ends
+            .into_iter()
+            .map(|end| (last_time - end) as u32)
+            .collect();
+        Self {
+            number,
+            cluster,
+            rows: order.len(),
+            last_time,
+            early_by,
+            ids,
+            ranges,
+            dead: Vec::new(),
+        }
     }
 
     pub fn delete(&self, changes: &mut Changes) {
         let columns = (0..COLUMNS).filter(|&col| self.ranges[col].0 < self.ranges[col].1);
-        let dictionaries = (0..NAMES).filter(|&col| self.ranges[col].1 > 0).map(|col| COLUMNS + col);
+        let dictionaries = (0..NAMES)
+            .filter(|&col| self.ranges[col].1 > 0)
+            .map(|col| COLUMNS + col);
         changes.extend(
             columns
                 .chain(dictionaries)
@@ -121,7 +176,10 @@ impl Block {
 
     /// From its first submission to its last end.
     pub fn life(&self) -> Period {
-        Period { from: self.first_time(), to: self.last_time + 1 }
+        Period {
+            from: self.first_time(),
+            to: self.last_time + 1,
+        }
     }
 
     /// When the last attempt of the stretch that holds this row ends. A few very late ones set `last_time`.
@@ -151,14 +209,23 @@ pub struct Reader<'a> {
 
 impl<'a> Reader<'a> {
     pub fn new(store: &'a dyn Read, block: &'a Block) -> Self {
-        Self { store, block, columns: std::array::from_fn(|_| None) }
+        Self {
+            store,
+            block,
+            columns: std::array::from_fn(|_| None),
+        }
     }
 
     /// Fills `out` with the chunks from `first` on, as far as the block has any.
     pub fn unpack(&mut self, col: usize, first: usize, out: &mut [[u32; CHUNK]]) -> Result<()> {
-        let (chunks, (min, _)) = (first..self.block.rows.div_ceil(CHUNK), self.block.ranges[col]);
+        let (chunks, (min, _)) = (
+            first..self.block.rows.div_ceil(CHUNK),
+            self.block.ranges[col],
+        );
         match self.column(col)? {
-            Some(bytes) => chunks.zip(out).for_each(|(chunk, out)| packing::unpack(bytes, chunk, out)),
+            Some(bytes) => chunks
+                .zip(out)
+                .for_each(|(chunk, out)| packing::unpack(bytes, chunk, out)),
             None => out.as_flattened_mut().fill(min),
         }
         Ok(())
@@ -166,11 +233,22 @@ impl<'a> Reader<'a> {
 
     /// The least and, at most, the greatest submit time in a chunk.
     pub fn submit_range(&mut self, chunk: usize) -> Result<(u32, u32)> {
-        let ((first, last), chunks) = (self.block.range(Col::Submit), self.block.rows.div_ceil(CHUNK));
-        Ok(self.column(Col::Submit as usize)?.map_or((first, last), |bytes| {
-            let minimum = |chunk| if chunk < chunks { packing::minimum(bytes, chunk) } else { last };
-            (minimum(chunk), minimum(chunk + 1))
-        }))
+        let ((first, last), chunks) = (
+            self.block.range(Col::Submit),
+            self.block.rows.div_ceil(CHUNK),
+        );
+        Ok(self
+            .column(Col::Submit as usize)?
+            .map_or((first, last), |bytes| {
+                let minimum = |chunk| {
+                    if chunk < chunks {
+                        packing::minimum(bytes, chunk)
+                    } else {
+                        last
+                    }
+                };
+                (minimum(chunk), minimum(chunk + 1))
+            }))
     }
 
     pub fn names(&self, col: usize) -> Result<Names> {
@@ -180,7 +258,9 @@ impl<'a> Reader<'a> {
         Ok(match (*self.part(COLUMNS + col)?).as_ref() {
             [bytes @ .., 0] => postcard::from_bytes(bytes)?,
             bytes => {
-                let bytes = lz4_flex::block::decompress_size_prepended(&bytes[..bytes.len().saturating_sub(1)]);
+                let bytes = lz4_flex::block::decompress_size_prepended(
+                    &bytes[..bytes.len().saturating_sub(1)],
+                );
                 postcard::from_bytes(&bytes.map_err(|error| Error::Damaged(error.to_string()))?)?
             }
         })
@@ -199,7 +279,10 @@ impl<'a> Reader<'a> {
             for (col, chunk) in chunks.iter_mut().enumerate() {
                 self.unpack(col, rows[0] as usize / CHUNK, std::slice::from_mut(chunk))?;
             }
-            into.rows.extend(rows.iter().map(|&row| Row(std::array::from_fn(|col| chunks[col][row as usize % CHUNK]))));
+            into.rows.extend(
+                rows.iter()
+                    .map(|&row| Row(std::array::from_fn(|col| chunks[col][row as usize % CHUNK]))),
+            );
         }
         for col in (0..NAMES).filter(|&col| !rows.is_empty() && self.block.ranges[col].1 > 0) {
             let names = self.names(col)?;

@@ -29,12 +29,26 @@ pub struct Cursor<'a, 'b> {
 impl<'a, 'b> Cursor<'a, 'b> {
     pub fn new(buffers: &'a mut Buffers, reader: &'a mut Reader<'b>, start: usize) -> Self {
         let len = VECTOR.min(reader.block.rows - start);
-        Self { buffers, reader: Some(reader), unpacked: 0, kept: None, start, len }
+        Self {
+            buffers,
+            reader: Some(reader),
+            unpacked: 0,
+            kept: None,
+            start,
+            len,
+        }
     }
 
     /// Over what the buffers already hold.
     pub fn filled(buffers: &'a mut Buffers, start: usize, len: usize) -> Self {
-        Self { buffers, reader: None, unpacked: 0, kept: None, start, len }
+        Self {
+            buffers,
+            reader: None,
+            unpacked: 0,
+            kept: None,
+            start,
+            len,
+        }
     }
 
     /// From now on it has only those rows, side by side, so that no later step pays for the others. Once only.
@@ -44,23 +58,39 @@ impl<'a, 'b> Cursor<'a, 'b> {
 
     /// The block's row at that position.
     pub fn row(&self, position: usize) -> usize {
-        self.start + self.kept.map_or(position, |(rows, _)| rows[position].into())
+        self.start
+            + self
+                .kept
+                .map_or(position, |(rows, _)| rows[position].into())
     }
 
     /// Only the first `len` values of each mean anything.
     #[inline]
     pub fn columns<const N: usize>(&mut self, cols: [Col; N]) -> Result<[&[u32; VECTOR]; N]> {
-        cols.into_iter().try_for_each(|col| self.load(col as usize))?;
-        Ok(cols.map(|col| self.buffers.0[col as usize].first_chunk().expect("it is longer")))
+        cols.into_iter()
+            .try_for_each(|col| self.load(col as usize))?;
+        Ok(cols.map(|col| {
+            self.buffers.0[col as usize]
+                .first_chunk()
+                .expect("it is longer")
+        }))
     }
 
     fn load(&mut self, col: usize) -> Result<()> {
         let values = &mut self.buffers.0[col];
-        if let Some(reader) = self.reader.as_mut().filter(|_| self.unpacked & 1 << col == 0) {
+        if let Some(reader) = self
+            .reader
+            .as_mut()
+            .filter(|_| self.unpacked & 1 << col == 0)
+        {
             reader.unpack(col, self.start / CHUNK, values.as_chunks_mut().0)?;
             self.unpacked |= 1 << col;
         }
-        if let Some((rows, narrowed)) = self.kept.as_mut().filter(|(_, narrowed)| narrowed & 1 << col == 0) {
+        if let Some((rows, narrowed)) = self
+            .kept
+            .as_mut()
+            .filter(|(_, narrowed)| narrowed & 1 << col == 0)
+        {
             for (to, &from) in (0..VECTOR).zip(*rows) {
                 values[to] = values[from as usize % VECTOR];
             }

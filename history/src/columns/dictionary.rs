@@ -52,7 +52,14 @@ impl Names {
 impl From<Names> for Stored {
     fn from(names: Names) -> Self {
         let mut before = 0;
-        Self(names.text, names.ends.into_iter().map(|end| end - std::mem::replace(&mut before, end)).collect())
+        Self(
+            names.text,
+            names
+                .ends
+                .into_iter()
+                .map(|end| end - std::mem::replace(&mut before, end))
+                .collect(),
+        )
     }
 }
 
@@ -62,7 +69,10 @@ impl TryFrom<Stored> for Names {
     fn try_from(Stored(text, mut ends): Stored) -> Result<Self, Self::Error> {
         let mut end = 0u32;
         for length in &mut ends {
-            end = end.checked_add(*length).filter(|&end| text.is_char_boundary(end as usize)).ok_or("bad length")?;
+            end = end
+                .checked_add(*length)
+                .filter(|&end| text.is_char_boundary(end as usize))
+                .ok_or("bad length")?;
             *length = end;
         }
         Ok(Self { text, ends })
@@ -86,13 +96,21 @@ impl Dictionary {
         }
         // Neighbouring jobs are often alike.
         if self.names.get(self.last) != name {
-            let Self { names, codes, hasher, .. } = self;
+            let Self {
+                names,
+                codes,
+                hasher,
+                ..
+            } = self;
             let hash = hasher.hash_one(name);
-            self.last = codes.find(hash, |&code| names.get(code) == name).copied().unwrap_or_else(|| {
-                let code = names.push(name);
-                codes.insert_unique(hash, code, |&code| hasher.hash_one(names.get(code)));
-                code
-            });
+            self.last = codes
+                .find(hash, |&code| names.get(code) == name)
+                .copied()
+                .unwrap_or_else(|| {
+                    let code = names.push(name);
+                    codes.insert_unique(hash, code, |&code| hasher.hash_one(names.get(code)));
+                    code
+                });
         }
         self.last
     }

@@ -18,15 +18,26 @@ pub struct Packer {
 
 impl Packer {
     pub fn new(rows: usize) -> Self {
-        Self { bytes: vec![0; rows.div_ceil(CHUNK) * HEADER], chunks: 0, min: u32::MAX, max: 0 }
+        Self {
+            bytes: vec![0; rows.div_ceil(CHUNK) * HEADER],
+            chunks: 0,
+            min: u32::MAX,
+            max: 0,
+        }
     }
 
     pub fn push(&mut self, chunk: &mut [u32; CHUNK]) {
         let first = chunk[0];
-        let (min, max) = if chunk.iter().fold(0, |differs, value| differs | (value ^ first)) == 0 {
+        let (min, max) = if chunk
+            .iter()
+            .fold(0, |differs, value| differs | (value ^ first))
+            == 0
+        {
             (first, first)
         } else {
-            chunk.iter().fold((u32::MAX, 0), |(min, max), &value| (min.min(value), max.max(value)))
+            chunk.iter().fold((u32::MAX, 0), |(min, max), &value| {
+                (min.min(value), max.max(value))
+            })
         };
         (self.min, self.max) = (self.min.min(min), self.max.max(max));
         let width = (u32::BITS - (max - min).leading_zeros()) as u8;
@@ -36,7 +47,8 @@ impl Packer {
         self.chunks += 1;
         if width > 0 {
             chunk.iter_mut().for_each(|value| *value -= min);
-            self.bytes.resize(offset + BitPacker8x::compressed_block_size(width), 0);
+            self.bytes
+                .resize(offset + BitPacker8x::compressed_block_size(width), 0);
             BitPacker8x::new().compress(chunk, &mut self.bytes[offset..], width);
         }
     }
@@ -56,7 +68,11 @@ pub fn minimum(bytes: &[u8], chunk: usize) -> u32 {
 
 pub fn unpack(bytes: &[u8], chunk: usize, out: &mut [u32; CHUNK]) {
     let header = header(bytes, chunk);
-    let (min, offset, width) = (header as u32, (header >> 32) as usize & 0xff_ffff, (header >> 56) as u8);
+    let (min, offset, width) = (
+        header as u32,
+        (header >> 32) as usize & 0xff_ffff,
+        (header >> 56) as u8,
+    );
     if width == 0 {
         return out.fill(min);
     }
@@ -64,7 +80,10 @@ pub fn unpack(bytes: &[u8], chunk: usize, out: &mut [u32; CHUNK]) {
     if min > 0 {
         wide(
             #[inline(always)]
-            || out.iter_mut().for_each(|value| *value = value.wrapping_add(min)),
+            || {
+                out.iter_mut()
+                    .for_each(|value| *value = value.wrapping_add(min))
+            },
         );
     }
 }

@@ -22,7 +22,12 @@ pub fn least(a: f64, b: f64) -> f64 {
 /// As signed bits, [`MISSING`] is below every quantity.
 #[inline]
 pub fn most(a: f64, b: f64) -> f64 {
-    f64::from_bits(a.to_bits().cast_signed().max(b.to_bits().cast_signed()).cast_unsigned())
+    f64::from_bits(
+        a.to_bits()
+            .cast_signed()
+            .max(b.to_bits().cast_signed())
+            .cast_unsigned(),
+    )
 }
 
 /// One that takes a flag is the top of a ratio if that is true, and else the bottom, over the same attempts.
@@ -87,12 +92,21 @@ fn wide(low: u32, high: u32) -> f64 {
 impl Quantity {
     pub fn is_rate(self) -> bool {
         use Quantity::*;
-        matches!(self, Wall | Cpus | MilliGpus | Nodes | MemoryMib | Billing | WastedCpus)
-            || matches!(self, CpuUse(_) | MemoryUse(_) | GpuUse(_) | BackfilledCpus(_) | Expansion(_))
+        matches!(
+            self,
+            Wall | Cpus | MilliGpus | Nodes | MemoryMib | Billing | WastedCpus
+        ) || matches!(
+            self,
+            CpuUse(_) | MemoryUse(_) | GpuUse(_) | BackfilledCpus(_) | Expansion(_)
+        )
     }
 
     pub fn fill(self, cursor: &mut Cursor, out: &mut [f64; VECTOR]) -> Result<()> {
-        if self.is_rate() { self.fill_rate(cursor, out) } else { self.fill_amount(cursor, out) }
+        if self.is_rate() {
+            self.fill_rate(cursor, out)
+        } else {
+            self.fill_amount(cursor, out)
+        }
     }
 
     fn fill_amount(self, c: &mut Cursor, out: &mut [f64; VECTOR]) -> Result<()> {
@@ -100,41 +114,68 @@ impl Quantity {
         let ended = |flags: u32| flags & (flag::OPEN | flag::FOLLOWED) == 0;
         let finished = |wait: u32, flags: u32| (wait > 0) & (flags & flag::OPEN == 0);
         match self {
-            Self::Submitted => c.map([Flags], out, move |[flags]| when(flags & flag::CONTINUES == 0, 1.0)),
-            Self::Started => {
-                c.map([Wait, Flags], out, move |[wait, flags]| when((wait > 0) & (flags & flag::CONTINUES == 0), 1.0))
-            }
+            Self::Submitted => c.map([Flags], out, move |[flags]| {
+                when(flags & flag::CONTINUES == 0, 1.0)
+            }),
+            Self::Started => c.map([Wait, Flags], out, move |[wait, flags]| {
+                when((wait > 0) & (flags & flag::CONTINUES == 0), 1.0)
+            }),
             Self::Attempts => c.map([Wait], out, move |[wait]| when(wait > 0, 1.0)),
             Self::Ended => c.map([Flags], out, move |[flags]| when(ended(flags), 1.0)),
             Self::Succeeded(sum) => c.map([Flags], out, move |[flags]| {
-                when(ended(flags) & (flags & flag::NO_STATE == 0), pick(sum, (flags & flag::SUCCEEDED).into(), 1.0))
+                when(
+                    ended(flags) & (flags & flag::NO_STATE == 0),
+                    pick(sum, (flags & flag::SUCCEEDED).into(), 1.0),
+                )
             }),
             Self::StartTime => c.map([Submit, Wait, Run], out, move |[submit, wait, run]| {
                 when(run > 0, inner(submit.wrapping_add(wait)))
             }),
             Self::Wait(sum) => c.map([Wait, Flags], out, move |[wait, flags]| {
-                when((wait > 0) & (flags & flag::NO_SUBMIT == 0), pick(sum, inner(wait), 1.0))
+                when(
+                    (wait > 0) & (flags & flag::NO_SUBMIT == 0),
+                    pick(sum, inner(wait), 1.0),
+                )
             }),
-            Self::EligibleWait(sum) => c.map([Wait, Eligible, Flags], out, move |[wait, eligible, flags]| {
-                let known = (wait > 0) & (eligible > 0) & (flags & flag::NO_SUBMIT == 0);
-                when(known, pick(sum, wait.saturating_sub(eligible).into(), 1.0))
-            }),
-            Self::WaitedFor(col, sum) => c.map([Wait, Flags, col], out, move |[wait, flags, part]| {
-                when((wait > 0) & (flags & flag::WAITED_KNOWN != 0), pick(sum, part.into(), 1.0))
-            }),
+            Self::EligibleWait(sum) => c.map(
+                [Wait, Eligible, Flags],
+                out,
+                move |[wait, eligible, flags]| {
+                    let known = (wait > 0) & (eligible > 0) & (flags & flag::NO_SUBMIT == 0);
+                    when(known, pick(sum, wait.saturating_sub(eligible).into(), 1.0))
+                },
+            ),
+            Self::WaitedFor(col, sum) => {
+                c.map([Wait, Flags, col], out, move |[wait, flags, part]| {
+                    when(
+                        (wait > 0) & (flags & flag::WAITED_KNOWN != 0),
+                        pick(sum, part.into(), 1.0),
+                    )
+                })
+            }
             Self::Backfilled(sum) => c.map([Wait, Flags], out, move |[wait, flags]| {
                 let counts = !sum | (flags & flag::BACKFILLED != 0);
-                when((wait > 0) & (flags & flag::BACKFILL_KNOWN != 0), pick(counts, 1.0, 0.0))
+                when(
+                    (wait > 0) & (flags & flag::BACKFILL_KNOWN != 0),
+                    pick(counts, 1.0, 0.0),
+                )
             }),
             Self::Runtime(sum) => c.map([Wait, Flags, Run], out, move |[wait, flags, run]| {
                 when(finished(wait, flags), pick(sum, run.into(), 1.0))
             }),
-            Self::EndedCpus => {
-                c.map([Wait, Flags, Cpus], out, move |[wait, flags, cpus]| when(finished(wait, flags), cpus.into()))
-            }
-            Self::Limited(sum) => c.map([Wait, Flags, Run, Limit], out, move |[wait, flags, run, limit]| {
-                when(finished(wait, flags) & (limit > 1), pick(sum, run.into(), inner(limit)))
+            Self::EndedCpus => c.map([Wait, Flags, Cpus], out, move |[wait, flags, cpus]| {
+                when(finished(wait, flags), cpus.into())
             }),
+            Self::Limited(sum) => c.map(
+                [Wait, Flags, Run, Limit],
+                out,
+                move |[wait, flags, run, limit]| {
+                    when(
+                        finished(wait, flags) & (limit > 1),
+                        pick(sum, run.into(), inner(limit)),
+                    )
+                },
+            ),
             _ => c.map([], out, move |[]| 1.0),
         }
     }
@@ -143,24 +184,46 @@ impl Quantity {
         use Col::*;
         let busy = |low: u32, high: u32, run: u32| wide(low, high) / (1000.0 * f64::from(run));
         match self {
-            Self::Cpus => c.map([Run, Cpus], out, move |[run, cpus]| when(run > 0, cpus.into())),
-            Self::MilliGpus => {
-                c.map([Run, MilliGpus], out, move |[run, gpus]| when((run > 0) & (gpus > 0), inner(gpus)))
-            }
-            Self::Nodes => c.map([Run, Nodes], out, move |[run, nodes]| when((run > 0) & (nodes > 0), nodes.into())),
+            Self::Cpus => c.map([Run, Cpus], out, move |[run, cpus]| {
+                when(run > 0, cpus.into())
+            }),
+            Self::MilliGpus => c.map([Run, MilliGpus], out, move |[run, gpus]| {
+                when((run > 0) & (gpus > 0), inner(gpus))
+            }),
+            Self::Nodes => c.map([Run, Nodes], out, move |[run, nodes]| {
+                when((run > 0) & (nodes > 0), nodes.into())
+            }),
             Self::MemoryMib => c.map([Run, Memory, MemoryHigh], out, move |[run, low, high]| {
                 when((run > 0) & (low | high > 0), wide(low, high))
             }),
-            Self::Billing => {
-                c.map([Run, Billing], out, move |[run, billing]| when((run > 0) & (billing > 0), inner(billing)))
-            }
-            Self::CpuUse(used) => c.map([Run, Cpus, CpuUsed, CpuUsedHigh], out, move |[run, cpus, low, high]| {
-                when((run > 0) & (low | high > 0), if used { busy(low, high, run) } else { cpus.into() })
+            Self::Billing => c.map([Run, Billing], out, move |[run, billing]| {
+                when((run > 0) & (billing > 0), inner(billing))
             }),
-            Self::WastedCpus => c.map([Run, Cpus, CpuUsed, CpuUsedHigh], out, move |[run, cpus, low, high]| {
-                let unused = f64::from(cpus) - busy(low, high, run);
-                when((run > 0) & (low | high > 0), pick(unused > 0.0, unused, 0.0))
-            }),
+            Self::CpuUse(used) => c.map(
+                [Run, Cpus, CpuUsed, CpuUsedHigh],
+                out,
+                move |[run, cpus, low, high]| {
+                    when(
+                        (run > 0) & (low | high > 0),
+                        if used {
+                            busy(low, high, run)
+                        } else {
+                            cpus.into()
+                        },
+                    )
+                },
+            ),
+            Self::WastedCpus => c.map(
+                [Run, Cpus, CpuUsed, CpuUsedHigh],
+                out,
+                move |[run, cpus, low, high]| {
+                    let unused = f64::from(cpus) - busy(low, high, run);
+                    when(
+                        (run > 0) & (low | high > 0),
+                        pick(unused > 0.0, unused, 0.0),
+                    )
+                },
+            ),
             Self::MemoryUse(used) => c.map(
                 [Run, Memory, MemoryHigh, MemoryUsed, MemoryUsedHigh],
                 out,
@@ -169,18 +232,45 @@ impl Quantity {
                     when(known, pick(used, wide(peak, peak_high), wide(low, high)))
                 },
             ),
-            Self::GpuUse(used) => c.map([Run, MilliGpus, GpuUsed, GpuUsedHigh], out, move |[run, gpus, low, high]| {
-                let known = (run > 0) & (gpus > 1) & (low | high > 0);
-                when(known, if used { busy(low, high, run) } else { inner(gpus) / 1000.0 })
-            }),
-            Self::BackfilledCpus(sum) => c.map([Run, Cpus, Flags], out, move |[run, cpus, flags]| {
-                let counts = !sum | (flags & flag::BACKFILLED != 0);
-                when((run > 0) & (flags & flag::BACKFILL_KNOWN != 0), pick(counts, cpus.into(), 0.0))
-            }),
-            Self::Expansion(weighted) => c.map([Run, Wait, Nodes, Flags], out, move |[run, wait, nodes, flags]| {
-                let factor = if weighted { 1.0 + inner(wait) / f64::from(run) } else { 1.0 };
-                when((run > 0) & (flags & flag::NO_SUBMIT == 0), factor * f64::from(nodes.max(1)))
-            }),
+            Self::GpuUse(used) => c.map(
+                [Run, MilliGpus, GpuUsed, GpuUsedHigh],
+                out,
+                move |[run, gpus, low, high]| {
+                    let known = (run > 0) & (gpus > 1) & (low | high > 0);
+                    when(
+                        known,
+                        if used {
+                            busy(low, high, run)
+                        } else {
+                            inner(gpus) / 1000.0
+                        },
+                    )
+                },
+            ),
+            Self::BackfilledCpus(sum) => {
+                c.map([Run, Cpus, Flags], out, move |[run, cpus, flags]| {
+                    let counts = !sum | (flags & flag::BACKFILLED != 0);
+                    when(
+                        (run > 0) & (flags & flag::BACKFILL_KNOWN != 0),
+                        pick(counts, cpus.into(), 0.0),
+                    )
+                })
+            }
+            Self::Expansion(weighted) => c.map(
+                [Run, Wait, Nodes, Flags],
+                out,
+                move |[run, wait, nodes, flags]| {
+                    let factor = if weighted {
+                        1.0 + inner(wait) / f64::from(run)
+                    } else {
+                        1.0
+                    };
+                    when(
+                        (run > 0) & (flags & flag::NO_SUBMIT == 0),
+                        factor * f64::from(nodes.max(1)),
+                    )
+                },
+            ),
             _ => c.map([Run], out, move |[run]| when(run > 0, 1.0)),
         }
     }

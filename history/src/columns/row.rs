@@ -125,7 +125,11 @@ impl Row {
             return Err(Invalid::Time);
         }
         let span = a.end_time.max(begin) - begin;
-        let run = if a.start_time.is_some() { (span - i64::from(a.suspended_seconds)).max(0) } else { 0 };
+        let run = if a.start_time.is_some() {
+            (span - i64::from(a.suspended_seconds)).max(0)
+        } else {
+            0
+        };
         let rest = span - run;
 
         let mut row = Self([0; COLUMNS]);
@@ -148,8 +152,14 @@ impl Row {
         ];
         for (col, (mut name, dictionary)) in names.into_iter().zip(dictionaries).enumerate() {
             if name.len() > MAX_TEXT_BYTES {
-                let most = if col == Col::NodeList as usize { MAX_NODE_LIST_BYTES } else { MAX_TEXT_BYTES };
-                name = &name[..(0..=most).rfind(|&end| name.is_char_boundary(end)).unwrap_or(0)];
+                let most = if col == Col::NodeList as usize {
+                    MAX_NODE_LIST_BYTES
+                } else {
+                    MAX_TEXT_BYTES
+                };
+                name = &name[..(0..=most)
+                    .rfind(|&end| name.is_char_boundary(end))
+                    .unwrap_or(0)];
             }
             row.0[col] = dictionary.intern(name);
         }
@@ -182,7 +192,13 @@ impl Row {
             row.set_wide(col, value.map_or(0, |value| value.saturating_add(1)));
         }
         if let Some(w) = a.waited {
-            row.0[Col::WaitHeld as usize..].copy_from_slice(&[w.held, w.dependency, w.limit, w.priority, w.resources]);
+            row.0[Col::WaitHeld as usize..].copy_from_slice(&[
+                w.held,
+                w.dependency,
+                w.limit,
+                w.priority,
+                w.resources,
+            ]);
         }
         let flags = [
             (flag::SUCCEEDED, a.succeeded()),
@@ -190,15 +206,24 @@ impl Row {
             (flag::BACKFILL_KNOWN, a.backfilled.is_some()),
             (flag::WAITED_KNOWN, a.waited.is_some()),
             (flag::RAW_ID, a.raw_id.is_some()),
-            (flag::OWN_ID_ONLY, a.raw_id.is_some() && a.array_index.is_none()),
+            (
+                flag::OWN_ID_ONLY,
+                a.raw_id.is_some() && a.array_index.is_none(),
+            ),
             (flag::CONTINUES, a.continues),
-            (flag::FOLLOWED, a.followed || matches!(a.state, "REQUEUED" | "RESIZING")),
+            (
+                flag::FOLLOWED,
+                a.followed || matches!(a.state, "REQUEUED" | "RESIZING"),
+            ),
             (flag::OPEN, a.ending == Ending::Open),
             (flag::LOST, a.ending == Ending::Lost),
             (flag::NO_STATE, a.state.is_empty()),
             (flag::NO_SUBMIT, a.submit_time.is_none()),
         ];
-        row[Col::Flags] = flags.into_iter().map(|(bit, set)| bit * u32::from(set)).sum();
+        row[Col::Flags] = flags
+            .into_iter()
+            .map(|(bit, set)| bit * u32::from(set))
+            .sum();
         Ok(row)
     }
 
@@ -230,7 +255,9 @@ impl Row {
             signal: (self[Col::Exit] >> 16) as u8,
             continues: self.has(flag::CONTINUES),
             followed: self.has(flag::FOLLOWED),
-            backfilled: self.has(flag::BACKFILL_KNOWN).then(|| self.has(flag::BACKFILLED)),
+            backfilled: self
+                .has(flag::BACKFILL_KNOWN)
+                .then(|| self.has(flag::BACKFILLED)),
             cpus: self[Col::Cpus],
             nodes: self[Col::Nodes],
             milli_gpus: optional(Col::MilliGpus),
@@ -279,7 +306,8 @@ impl Row {
     }
 
     pub fn raw_id(&self) -> Option<u32> {
-        self.has(flag::RAW_ID).then(|| self[Col::Id].wrapping_add(self[Col::RawId]))
+        self.has(flag::RAW_ID)
+            .then(|| self[Col::Id].wrapping_add(self[Col::RawId]))
     }
 
     /// Takes the id and array index of that submission, and keeps its own id.
@@ -296,10 +324,15 @@ impl Row {
     }
 
     pub fn end_time(&self) -> i64 {
-        [self[Col::Submit], self[Col::Wait].saturating_sub(1), self[Col::Run], self[Col::Rest]]
-            .into_iter()
-            .map(i64::from)
-            .sum()
+        [
+            self[Col::Submit],
+            self[Col::Wait].saturating_sub(1),
+            self[Col::Run],
+            self[Col::Rest],
+        ]
+        .into_iter()
+        .map(i64::from)
+        .sum()
     }
 
     pub fn cap_runaway(&mut self) {
@@ -314,13 +347,20 @@ impl Row {
 
     /// What blocks are sorted by: all of an attempt's key but its cluster and start.
     pub fn submission(&self) -> u128 {
-        Self::submission_of([self[Col::Submit], self[Col::IdHigh], self[Col::Id], self[Col::ArrayIndex]])
+        Self::submission_of([
+            self[Col::Submit],
+            self[Col::IdHigh],
+            self[Col::Id],
+            self[Col::ArrayIndex],
+        ])
     }
 
     pub const SUBMISSION: [Col; 4] = [Col::Submit, Col::IdHigh, Col::Id, Col::ArrayIndex];
 
     pub fn submission_of(values: [u32; 4]) -> u128 {
-        values.into_iter().fold(0, |key, value| key << 32 | u128::from(value))
+        values
+            .into_iter()
+            .fold(0, |key, value| key << 32 | u128::from(value))
     }
 
     pub fn wide(&self, low: Col) -> u64 {

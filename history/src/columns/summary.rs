@@ -6,7 +6,13 @@ use super::{Col, Cursor, MISSING, Quantity, VECTOR, is_known, least, most};
 use crate::{Result, store::encode};
 
 /// The columns that have totals. The first serves reports that name no column.
-pub const SUMMED: [Col; 5] = [Col::State, Col::User, Col::Account, Col::Project, Col::Partition];
+pub const SUMMED: [Col; 5] = [
+    Col::State,
+    Col::User,
+    Col::Account,
+    Col::Project,
+    Col::Partition,
+];
 
 /// How a total takes in a value.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -44,16 +50,28 @@ impl Summary {
             quantity.fill(cursor, &mut values)?;
             if quantity.is_rate() {
                 let [run] = cursor.columns([Col::Run])?;
-                values.iter_mut().zip(run).for_each(|(value, &run)| *value *= f64::from(run));
+                values
+                    .iter_mut()
+                    .zip(run)
+                    .for_each(|(value, &run)| *value *= f64::from(run));
             }
-            for ((totals, codes), names) in self.0.iter_mut().zip(cursor.columns(SUMMED)?).zip(names) {
+            for ((totals, codes), names) in
+                self.0.iter_mut().zip(cursor.columns(SUMMED)?).zip(names)
+            {
                 let totals = &mut totals[index];
                 totals.resize(names, MISSING);
-                let each = codes[..len].iter().map(|&code| code as usize).zip(values.iter().copied());
+                let each = codes[..len]
+                    .iter()
+                    .map(|&code| code as usize)
+                    .zip(values.iter().copied());
                 match fold {
                     Fold::Sum => each.for_each(|(code, value)| totals[code] += value),
-                    Fold::Least => each.for_each(|(code, value)| totals[code] = least(totals[code], value)),
-                    Fold::Most => each.for_each(|(code, value)| totals[code] = most(totals[code], value)),
+                    Fold::Least => {
+                        each.for_each(|(code, value)| totals[code] = least(totals[code], value))
+                    }
+                    Fold::Most => {
+                        each.for_each(|(code, value)| totals[code] = most(totals[code], value))
+                    }
                 }
             }
         }
@@ -62,9 +80,19 @@ impl Summary {
 
     /// A value for each of [`SUMMED`].
     pub fn encode(&self) -> impl Iterator<Item = Vec<u8>> {
-        let number = |&total: &f64| if is_known(total) { (total as u64).saturating_add(1) } else { 0 };
+        let number = |&total: &f64| {
+            if is_known(total) {
+                (total as u64).saturating_add(1)
+            } else {
+                0
+            }
+        };
         self.0.iter().map(move |quantities| {
-            encode(&quantities.each_ref().map(|totals| encode(&totals.iter().map(number).collect::<Vec<_>>())))
+            encode(
+                &quantities
+                    .each_ref()
+                    .map(|totals| encode(&totals.iter().map(number).collect::<Vec<_>>())),
+            )
         })
     }
 
@@ -72,6 +100,9 @@ impl Summary {
     pub fn decode(bytes: &[u8], position: usize) -> Result<Vec<f64>> {
         let quantities: [&[u8]; QUANTITIES.len()] = postcard::from_bytes(bytes)?;
         let numbers: Vec<u64> = postcard::from_bytes(quantities[position])?;
-        Ok(numbers.into_iter().map(|number| number.checked_sub(1).map_or(MISSING, |total| total as f64)).collect())
+        Ok(numbers
+            .into_iter()
+            .map(|number| number.checked_sub(1).map_or(MISSING, |total| total as f64))
+            .collect())
     }
 }

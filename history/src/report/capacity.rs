@@ -30,7 +30,11 @@ impl Seconds {
     /// What was installed, less those conditions.
     pub fn without(&self, conditions: &[Condition], gpus: bool) -> f64 {
         let installed = self.of(Condition::Installed, gpus);
-        let rest = installed - conditions.iter().map(|&condition| self.of(condition, gpus)).sum::<f64>();
+        let rest = installed
+            - conditions
+                .iter()
+                .map(|&condition| self.of(condition, gpus))
+                .sum::<f64>();
         // What rounding leaves over is no capacity.
         if rest > installed * 1e-12 { rest } else { 0.0 }
     }
@@ -50,40 +54,79 @@ const LIVE: usize = 0;
 const CONFIGURED: usize = 1;
 
 fn period(interval: &Interval) -> Period {
-    Period { from: interval.start_time, to: interval.end_time }
+    Period {
+        from: interval.start_time,
+        to: interval.end_time,
+    }
 }
 
 /// `by_partition` leaves out capacity whose partitions are unknown.
-pub fn load(store: &dyn Read, site: &Site, range: Period, by_partition: bool) -> Result<BTreeMap<String, Cluster>> {
-    let range = range.within(Period { from: expired_before(store)?, to: i64::MAX });
+pub fn load(
+    store: &dyn Read,
+    site: &Site,
+    range: Period,
+    by_partition: bool,
+) -> Result<BTreeMap<String, Cluster>> {
+    let range = range.within(Period {
+        from: expired_before(store)?,
+        to: i64::MAX,
+    });
     let mut clusters = BTreeMap::<String, Cluster>::new();
-    let sources = [ledger::read(store, range)?, site.intervals.clone(), imported_intervals(store)?];
+    let sources = [
+        ledger::read(store, range)?,
+        site.intervals.clone(),
+        imported_intervals(store)?,
+    ];
     for (source, intervals) in sources.into_iter().enumerate() {
-        for interval in intervals.into_iter().filter(|interval| !period(interval).within(range).is_empty()) {
+        for interval in intervals
+            .into_iter()
+            .filter(|interval| !period(interval).within(range).is_empty())
+        {
             if !clusters.contains_key(&interval.cluster) {
                 clusters.insert(interval.cluster.clone(), Cluster::default());
             }
-            clusters.get_mut(&interval.cluster).expect("just added").sources[source].push(interval);
+            clusters
+                .get_mut(&interval.cluster)
+                .expect("just added")
+                .sources[source]
+                .push(interval);
         }
     }
     for cluster in clusters.values_mut() {
         let windows = |source: usize, wanted: &dyn Fn(&Interval) -> bool| -> Windows {
-            cluster.sources[source].iter().filter(|i| wanted(i)).map(|i| period(i).within(range)).collect()
+            cluster.sources[source]
+                .iter()
+                .filter(|i| wanted(i))
+                .map(|i| period(i).within(range))
+                .collect()
         };
         let is_vague = |interval: &Interval| by_partition && interval.partitions.is_empty();
         let mut free = Windows::default().not();
         for source in 0..3 {
-            let installed = windows(source, &|i| i.condition == Condition::Installed && !is_vague(i));
+            let installed = windows(source, &|i| {
+                i.condition == Condition::Installed && !is_vague(i)
+            });
             cluster.trusted[source] = installed.and(&free);
             free = free.and(&installed.not());
         }
         // An outage in an unknown partition makes every partition's capacity unknown while it lasts.
         for outages in CONFIGURED..3 {
-            let sure = windows(outages, &|i| i.condition != Condition::Installed && is_vague(i)).not();
-            cluster.trusted[CONFIGURED..].iter_mut().for_each(|trusted| *trusted = trusted.and(&sure));
+            let sure = windows(outages, &|i| {
+                i.condition != Condition::Installed && is_vague(i)
+            })
+            .not();
+            cluster.trusted[CONFIGURED..]
+                .iter_mut()
+                .for_each(|trusted| *trusted = trusted.and(&sure));
         }
-        cluster.known = cluster.trusted.iter().flat_map(|trusted| trusted.within(range)).collect();
-        cluster.observed = cluster.known.and(&windows(LIVE, &|i| i.condition == Condition::Unobserved).not());
+        cluster.known = cluster
+            .trusted
+            .iter()
+            .flat_map(|trusted| trusted.within(range))
+            .collect();
+        cluster.observed = cluster
+            .known
+            .and(&windows(LIVE, &|i| i.condition == Condition::Unobserved).not());
     }
     Ok(clusters)
 }
@@ -100,7 +143,11 @@ pub type Key<'a> = [&'a str; 3];
 
 /// The totals for each bucket.
 pub fn totals<'a>(plan: &'a Plan) -> HashMap<Key<'a>, Vec<Seconds>> {
-    let admits = |col, value: &str| plan.conditions.iter().all(|c| !c.attribute.is(col) || c.admits(value));
+    let admits = |col, value: &str| {
+        plan.conditions
+            .iter()
+            .all(|c| !c.attribute.is(col) || c.admits(value))
+    };
     let grouped = NODE_COLS.map(|col| plan.attributes.iter().any(|attribute| attribute.is(col)));
     let by_type = plan.uses(Col::GpuType);
     let mut totals = HashMap::<Key, Vec<Seconds>>::default();
@@ -108,27 +155,48 @@ pub fn totals<'a>(plan: &'a Plan) -> HashMap<Key<'a>, Vec<Seconds>> {
         let unwatched = cluster.known.and(&cluster.trusted[LIVE].not());
         let mut stops = HashMap::<&[String], (Windows, Windows)>::default();
         for (source, intervals) in cluster.sources.iter().enumerate() {
-            for interval in intervals.iter().filter(|interval| admits(Col::GpuType, &interval.gpu_type)) {
+            for interval in intervals
+                .iter()
+                .filter(|interval| admits(Col::GpuType, &interval.gpu_type))
+            {
                 let is_outage = source != LIVE && interval.condition != Condition::Installed;
-                let trusted = if is_outage { &unwatched } else { &cluster.trusted[source] };
+                let trusted = if is_outage {
+                    &unwatched
+                } else {
+                    &cluster.trusted[source]
+                };
                 let stops = stops.entry(&interval.partitions).or_insert_with(|| {
                     let windows = maintenance(plan.site, interval).and(&cluster.observed);
                     (windows.not(), windows)
                 });
-                let mut partitions: Vec<&str> = interval.partitions.iter().map(String::as_str).collect();
+                let mut partitions: Vec<&str> =
+                    interval.partitions.iter().map(String::as_str).collect();
                 partitions.retain(|partition| admits(Col::Partition, partition));
                 if !grouped[1] {
-                    partitions = if partitions.is_empty() && plan.uses(Col::Partition) { vec![] } else { vec![""] };
+                    partitions = if partitions.is_empty() && plan.uses(Col::Partition) {
+                        vec![]
+                    } else {
+                        vec![""]
+                    };
                 }
                 // CPUs have no type of GPU.
                 let amounts = [if by_type { 0.0 } else { interval.cpus }, interval.gpus];
                 for partition in partitions.into_iter().filter(|_| amounts != [0.0; 2]) {
                     let values = [name, partition, &interval.gpu_type];
-                    let key = std::array::from_fn(|index| if grouped[index] { values[index] } else { "" });
-                    let buckets =
-                        totals.entry(key).or_insert_with(|| vec![Seconds::default(); plan.timeline.buckets.len()]);
+                    let key = std::array::from_fn(
+                        |index| if grouped[index] { values[index] } else { "" },
+                    );
+                    let buckets = totals
+                        .entry(key)
+                        .or_insert_with(|| vec![Seconds::default(); plan.timeline.buckets.len()]);
                     for part in trusted.within(period(interval)) {
-                        add(buckets, &plan.timeline, (interval.condition, amounts), part, stops);
+                        add(
+                            buckets,
+                            &plan.timeline,
+                            (interval.condition, amounts),
+                            part,
+                            stops,
+                        );
                     }
                 }
             }
@@ -140,7 +208,11 @@ pub fn totals<'a>(plan: &'a Plan) -> HashMap<Key<'a>, Vec<Seconds>> {
 fn maintenance(site: &Site, interval: &Interval) -> Windows {
     let stops = site.maintenance.iter().filter(|stop| {
         (stop.cluster.is_empty() || stop.cluster == interval.cluster)
-            && (stop.partitions.is_empty() || stop.partitions.iter().any(|name| interval.partitions.contains(name)))
+            && (stop.partitions.is_empty()
+                || stop
+                    .partitions
+                    .iter()
+                    .any(|name| interval.partitions.contains(name)))
     });
     stops.map(|stop| stop.period).collect()
 }
@@ -156,16 +228,27 @@ fn add(
         for part in timeline.split(period) {
             let totals = &mut buckets[part.bucket as usize].0[condition as usize];
             let seconds = sign * (part.period.to - part.period.from) as f64;
-            totals.iter_mut().zip(amounts).for_each(|(total, amount)| *total += amount * seconds);
+            totals
+                .iter_mut()
+                .zip(amounts)
+                .for_each(|(total, amount)| *total += amount * seconds);
         }
     };
     // In a maintenance window, all that is installed and not powered down is in maintenance.
     match condition {
         Condition::Installed | Condition::PoweredDown => {
             book(period, condition, 1.0);
-            let sign = if condition == Condition::Installed { 1.0 } else { -1.0 };
-            stopped.within(period).for_each(|part| book(part, Condition::Maintenance, sign));
+            let sign = if condition == Condition::Installed {
+                1.0
+            } else {
+                -1.0
+            };
+            stopped
+                .within(period)
+                .for_each(|part| book(part, Condition::Maintenance, sign));
         }
-        _ => running.within(period).for_each(|part| book(part, condition, 1.0)),
+        _ => running
+            .within(period)
+            .for_each(|part| book(part, condition, 1.0)),
     }
 }

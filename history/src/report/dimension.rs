@@ -27,7 +27,9 @@ const SIZES: [&str; 19] = [
     "16385-32768",
     "32769+",
 ];
-const DURATIONS: [&str; 9] = ["", "0-1m", "1-10m", "10m-1h", "1-4h", "4-12h", "12-24h", "1-3d", "3d+"];
+const DURATIONS: [&str; 9] = [
+    "", "0-1m", "1-10m", "10m-1h", "1-4h", "4-12h", "12-24h", "1-3d", "3d+",
+];
 const DURATION_EDGES: [u32; 7] = [60, 600, 3600, 4 * 3600, 12 * 3600, 86_400, 3 * 86_400];
 
 /// Something that each attempt has, as a code.
@@ -68,7 +70,10 @@ const FIELDS: [(&str, Field); 20] = [
 impl Field {
     fn named(name: &str) -> Option<Self> {
         let name = if name == "queue" { "partition" } else { name };
-        FIELDS.iter().find(|(known, _)| *known == name).map(|(_, field)| *field)
+        FIELDS
+            .iter()
+            .find(|(known, _)| *known == name)
+            .map(|(_, field)| *field)
     }
 
     /// Its values in order, if they are fixed.
@@ -81,25 +86,44 @@ impl Field {
         }
     }
 
-    pub fn codes<'a>(self, c: &'a mut Cursor, out: &'a mut [u32; VECTOR]) -> Result<&'a [u32; VECTOR]> {
+    pub fn codes<'a>(
+        self,
+        c: &'a mut Cursor,
+        out: &'a mut [u32; VECTOR],
+    ) -> Result<&'a [u32; VECTOR]> {
         // A float's exponent is a logarithm that vectorizes on every CPU.
         let size = |count: u32| {
             let bits = (((2 * count.min(1 << 16)) as i32 - 1) as f32).to_bits() >> 23;
             if count == 0 { 1 } else { bits - 125 }
         };
-        let duration = |seconds: u32| 1 + DURATION_EDGES.iter().map(|&edge| u32::from(seconds >= edge)).sum::<u32>();
+        let duration = |seconds: u32| {
+            1 + DURATION_EDGES
+                .iter()
+                .map(|&edge| u32::from(seconds >= edge))
+                .sum::<u32>()
+        };
         let when = |known: bool, code: u32| if known { code } else { 0 };
         match self {
             Self::Name(col) => return Ok(c.columns([col])?[0]),
             Self::Size => c.map([Col::Cpus], out, |[cpus]| when(cpus > 0, size(cpus))),
             Self::Nodes => c.map([Col::Nodes], out, |[nodes]| when(nodes > 0, size(nodes))),
-            Self::Gpus => c.map([Col::MilliGpus], out, |[gpus]| when(gpus > 0, size(gpus.saturating_add(998) / 1000))),
-            Self::Runtime => c.map([Col::Wait, Col::Run], out, |[wait, run]| when(wait > 0, duration(run))),
+            Self::Gpus => c.map([Col::MilliGpus], out, |[gpus]| {
+                when(gpus > 0, size(gpus.saturating_add(998) / 1000))
+            }),
+            Self::Runtime => c.map([Col::Wait, Col::Run], out, |[wait, run]| {
+                when(wait > 0, duration(run))
+            }),
             Self::Wait => c.map([Col::Wait, Col::Flags], out, |[wait, flags]| {
-                when((wait > 0) & (flags & flag::NO_SUBMIT == 0), duration(wait.wrapping_sub(1)))
+                when(
+                    (wait > 0) & (flags & flag::NO_SUBMIT == 0),
+                    duration(wait.wrapping_sub(1)),
+                )
             }),
             Self::Backfilled => c.map([Col::Flags], out, |[flags]| {
-                when(flags & flag::BACKFILL_KNOWN != 0, 1 + u32::from(flags & flag::BACKFILLED != 0))
+                when(
+                    flags & flag::BACKFILL_KNOWN != 0,
+                    1 + u32::from(flags & flag::BACKFILLED != 0),
+                )
             }),
         }?;
         Ok(out)
@@ -130,14 +154,25 @@ impl Attribute<'_> {
 
     /// Whether its values say who ran a job, or which job it was.
     pub fn is_personal(&self) -> bool {
-        let shared = [Col::Cluster, Col::Partition, Col::Qos, Col::State, Col::GpuType];
+        let shared = [
+            Col::Cluster,
+            Col::Partition,
+            Col::Qos,
+            Col::State,
+            Col::GpuType,
+        ];
         matches!(self.field, Field::Name(col) if !shared.contains(&col))
     }
 
     /// The periods at whose ends its meaning changes.
     pub fn periods(&self) -> Vec<Period> {
         match self.rename {
-            Some(Rename::Level(level)) => level.places.values().flatten().map(|place| place.period).collect(),
+            Some(Rename::Level(level)) => level
+                .places
+                .values()
+                .flatten()
+                .map(|place| place.period)
+                .collect(),
             _ => Vec::new(),
         }
     }
@@ -145,15 +180,21 @@ impl Attribute<'_> {
     /// The value for each of a block's codes, at that time.
     pub fn labels(&self, reader: &Reader, time: i64) -> Result<Labels> {
         let own = match self.field {
-            Field::Name(col) => Labels { first: String::new(), names: reader.names(col as usize)? },
+            Field::Name(col) => Labels {
+                first: String::new(),
+                names: reader.names(col as usize)?,
+            },
             field => field.buckets().into_iter().flatten().copied().collect(),
         };
         Ok(match self.rename {
             None => own,
-            Some(Rename::Level(level)) => {
-                own.iter().map(|name| level.place(name, &reader.block.cluster, time)).collect()
+            Some(Rename::Level(level)) => own
+                .iter()
+                .map(|name| level.place(name, &reader.block.cluster, time))
+                .collect(),
+            Some(Rename::Application(application)) => {
+                own.iter().map(|name| application.name(name)).collect()
             }
-            Some(Rename::Application(application)) => own.iter().map(|name| application.name(name)).collect(),
         })
     }
 }
@@ -167,7 +208,10 @@ pub struct Labels {
 impl<'a> FromIterator<&'a str> for Labels {
     fn from_iter<I: IntoIterator<Item = &'a str>>(labels: I) -> Self {
         let mut labels = labels.into_iter();
-        let mut all = Self { first: labels.next().unwrap_or_default().into(), names: Names::default() };
+        let mut all = Self {
+            first: labels.next().unwrap_or_default().into(),
+            names: Names::default(),
+        };
         for label in labels {
             all.names.push(label);
         }
@@ -181,7 +225,11 @@ impl Labels {
     }
 
     pub fn get(&self, code: u32) -> &str {
-        if code == 0 { &self.first } else { self.names.get(code) }
+        if code == 0 {
+            &self.first
+        } else {
+            self.names.get(code)
+        }
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &str> {
@@ -205,19 +253,34 @@ impl<'a> Dimension<'a> {
             Some(level) => (&*level.field, Some(Rename::Level(level))),
             None if name == "application" => {
                 let application = &site.application;
-                (&*application.field, application.has_patterns().then_some(Rename::Application(application)))
+                (
+                    &*application.field,
+                    application
+                        .has_patterns()
+                        .then_some(Rename::Application(application)),
+                )
             }
             None => (name, None),
         };
-        let field = Field::named(field).ok_or_else(|| unknown("dimension", field, dimensions(site).into_iter()))?;
+        let field = Field::named(field)
+            .ok_or_else(|| unknown("dimension", field, dimensions(site).into_iter()))?;
         Ok(Self::Attribute(Attribute { field, rename }))
     }
 }
 
 /// The names of all of a site's dimensions.
 pub fn dimensions(site: &Site) -> Vec<&str> {
-    let mut names: Vec<&str> = FIELDS.iter().map(|(name, _)| *name).chain(["application"]).collect();
-    for name in site.levels.iter().map(|level| &*level.name).chain(Unit::ALL.map(Unit::name)) {
+    let mut names: Vec<&str> = FIELDS
+        .iter()
+        .map(|(name, _)| *name)
+        .chain(["application"])
+        .collect();
+    for name in site
+        .levels
+        .iter()
+        .map(|level| &*level.name)
+        .chain(Unit::ALL.map(Unit::name))
+    {
         if !names.contains(&name) {
             names.push(name);
         }
@@ -232,7 +295,12 @@ pub fn is_field(name: &str) -> bool {
 
 pub fn unknown<'a>(kind: &str, name: &str, valid: impl Iterator<Item = &'a str>) -> Error {
     let typed: String = name.to_lowercase().chars().take(64).collect();
-    let likeness = |valid: &&str| strsim::jaro_winkler(&typed, valid) + strsim::sorensen_dice(&typed, valid);
-    let nearest = valid.max_by(|a, b| likeness(a).total_cmp(&likeness(b))).unwrap_or_default();
-    Error::Invalid(format!("there is no {kind} {name:?}; did you mean {nearest:?}?"))
+    let likeness =
+        |valid: &&str| strsim::jaro_winkler(&typed, valid) + strsim::sorensen_dice(&typed, valid);
+    let nearest = valid
+        .max_by(|a, b| likeness(a).total_cmp(&likeness(b)))
+        .unwrap_or_default();
+    Error::Invalid(format!(
+        "there is no {kind} {name:?}; did you mean {nearest:?}?"
+    ))
 }

@@ -30,7 +30,9 @@ impl Pairs {
         self.bits = bits;
         if bits.0 + bits.1 <= DIRECT_BITS {
             self.direct = vec![0; 1 << (bits.0 + bits.1)];
-            (1..).zip(&self.list).for_each(|(number, &(a, b))| self.direct[(b << bits.0 | a) as usize] = number);
+            (1..)
+                .zip(&self.list)
+                .for_each(|(number, &(a, b))| self.direct[(b << bits.0 | a) as usize] = number);
         } else if !std::mem::take(&mut self.direct).is_empty() {
             self.hashed = self.list.iter().copied().zip(1..).collect();
         }
@@ -38,7 +40,10 @@ impl Pairs {
 
     #[inline]
     pub fn number(&mut self, a: u32, b: u32) -> u32 {
-        let number = match self.direct.get_mut((b as usize) << self.bits.0 | a as usize) {
+        let number = match self
+            .direct
+            .get_mut((b as usize) << self.bits.0 | a as usize)
+        {
             Some(number) => number,
             None => self.hashed.entry((a, b)).or_default(),
         };
@@ -56,7 +61,8 @@ impl Pairs {
             // The table stays put until a pair is new, which lets this loop keep it in registers.
             let (direct, shift) = (self.direct.as_slice(), self.bits.0);
             while let Some(&first) = firsts.get(done)
-                && let Some(&number @ 1..) = direct.get((second(done) as usize) << shift | first as usize)
+                && let Some(&number @ 1..) =
+                    direct.get((second(done) as usize) << shift | first as usize)
             {
                 firsts[done] = number - 1;
                 done += 1;
@@ -72,7 +78,11 @@ impl Pairs {
     pub fn adopt(&mut self, other: &Self, first: &[u32], second: &[u32]) -> Vec<u32> {
         let count = |numbers: &[u32]| numbers.iter().max().map_or(0, |&most| most as usize + 1);
         self.reserve(count(first), count(second));
-        other.list.iter().map(|&(a, b)| self.number(first[a as usize], second[b as usize])).collect()
+        other
+            .list
+            .iter()
+            .map(|&(a, b)| self.number(first[a as usize], second[b as usize]))
+            .collect()
     }
 
     pub fn bytes(&self) -> usize {
@@ -88,7 +98,10 @@ pub struct Translator {
 
 impl Translator {
     pub fn new(labels: Labels) -> Self {
-        Self { numbers: vec![u32::MAX; labels.len()], labels }
+        Self {
+            numbers: vec![u32::MAX; labels.len()],
+            labels,
+        }
     }
 
     /// Only names that some row uses are entered.
@@ -145,14 +158,18 @@ impl Groups {
     }
 
     pub fn slot_count(&self) -> usize {
-        self.slots.as_ref().map_or(self.group_count(), |slots| slots.list.len())
+        self.slots
+            .as_ref()
+            .map_or(self.group_count(), |slots| slots.list.len())
     }
 
     /// The group with those values.
     pub fn group<'a>(&mut self, values: impl Iterator<Item = &'a str>) -> u32 {
         values.enumerate().fold(0, |group, (index, value)| {
             let number = self.names[index].intern(value);
-            let Some(before) = index.checked_sub(1) else { return number };
+            let Some(before) = index.checked_sub(1) else {
+                return number;
+            };
             let counts = (self.count(index), self.names[index].len());
             self.pairs[before].reserve(counts.0, counts.1);
             self.pairs[before].number(group, number)
@@ -162,19 +179,30 @@ impl Groups {
     /// `slots` must have been reserved.
     #[inline]
     pub fn slot(&mut self, group: u32, bucket: u32) -> u32 {
-        self.slots.as_mut().map_or(group, |slots| slots.number(group, bucket))
+        self.slots
+            .as_mut()
+            .map_or(group, |slots| slots.number(group, bucket))
     }
 
     pub fn reserve_slots(&mut self, buckets: usize) {
         let groups = self.group_count();
-        self.slots.iter_mut().for_each(|slots| slots.reserve(groups, buckets));
+        self.slots
+            .iter_mut()
+            .for_each(|slots| slots.reserve(groups, buckets));
     }
 
     /// Writes each attribute's value, and returns the bucket.
     pub fn describe(&self, slot: usize, values: &mut [u32]) -> u32 {
-        let (mut group, bucket) = self.slots.as_ref().map_or((slot as u32, 0), |slots| slots.list[slot]);
+        let (mut group, bucket) = self
+            .slots
+            .as_ref()
+            .map_or((slot as u32, 0), |slots| slots.list[slot]);
         for (index, value) in values.iter_mut().enumerate().rev() {
-            (group, *value) = if index == 0 { (0, group) } else { self.pairs[index - 1].list[group as usize] };
+            (group, *value) = if index == 0 {
+                (0, group)
+            } else {
+                self.pairs[index - 1].list[group as usize]
+            };
         }
         bucket
     }
@@ -190,7 +218,9 @@ impl Groups {
             };
         }
         let slots = match (&mut self.slots, &other.slots) {
-            (Some(slots), Some(theirs)) => slots.adopt(theirs, &groups, &(0..buckets as u32).collect::<Vec<_>>()),
+            (Some(slots), Some(theirs)) => {
+                slots.adopt(theirs, &groups, &(0..buckets as u32).collect::<Vec<_>>())
+            }
             _ => groups.clone(),
         };
         (groups, slots)

@@ -18,7 +18,14 @@ use crate::{
 const MAX_DEPTH: usize = 100_000;
 
 /// What a list can be sorted by.
-pub const ORDERS: [&str; 6] = ["submit", "cpu_hours", "wasted_cpu_hours", "wait", "runtime", "cpus"];
+pub const ORDERS: [&str; 6] = [
+    "submit",
+    "cpu_hours",
+    "wasted_cpu_hours",
+    "wait",
+    "runtime",
+    "cpus",
+];
 
 pub struct Page {
     pub attempts: Batch,
@@ -31,7 +38,11 @@ impl History<'_> {
     ///
     /// An attempt matches if it adds to one of the query's measures or, with none, if it was submitted, ran or ended
     /// in the period.
-    pub fn export(&self, query: &Query, mut each: impl FnMut(Batch) -> ControlFlow<()>) -> Result<()> {
+    pub fn export(
+        &self,
+        query: &Query,
+        mut each: impl FnMut(Batch) -> ControlFlow<()>,
+    ) -> Result<()> {
         self.matches(query, |_, part, rows| {
             let mut batch = Batch::default();
             Reader::new(part.store, part.block).copy_rows(rows, &mut batch)?;
@@ -48,21 +59,35 @@ impl History<'_> {
         }
         let depth = skip.saturating_add(count);
         if depth > MAX_DEPTH {
-            return Err(Error::Invalid(format!("a list ends after {MAX_DEPTH} attempts; export them instead")));
+            return Err(Error::Invalid(format!(
+                "a list ends after {MAX_DEPTH} attempts; export them instead"
+            )));
         }
         let (mut best, mut total) = (BinaryHeap::new(), 0);
         let (mut buffers, mut values) = (Buffers::default(), [0.0; VECTOR]);
         let plan = self.matches(query, |index, part, rows| {
             total += rows.len() as u64;
             let mut reader = Reader::new(part.store, part.block);
-            for rows in rows.chunk_by(|a, b| *a as usize / VECTOR == *b as usize / VECTOR).rev() {
-                let mut cursor = Cursor::new(&mut buffers, &mut reader, rows[0] as usize / VECTOR * VECTOR);
+            for rows in rows
+                .chunk_by(|a, b| *a as usize / VECTOR == *b as usize / VECTOR)
+                .rev()
+            {
+                let mut cursor = Cursor::new(
+                    &mut buffers,
+                    &mut reader,
+                    rows[0] as usize / VECTOR * VECTOR,
+                );
                 rank(order, &mut cursor, &mut values)?;
                 for &row in rows.iter().rev() {
-                    let entry = Reverse((values[row as usize % VECTOR].to_bits().cast_signed(), index, row));
+                    let entry = Reverse((
+                        values[row as usize % VECTOR].to_bits().cast_signed(),
+                        index,
+                        row,
+                    ));
                     if best.len() < depth {
                         best.push(entry);
-                    } else if let Some(mut worst) = best.peek_mut().filter(|worst| entry < **worst) {
+                    } else if let Some(mut worst) = best.peek_mut().filter(|worst| entry < **worst)
+                    {
                         *worst = entry;
                     }
                 }
@@ -71,15 +96,24 @@ impl History<'_> {
         })?;
 
         let page = best.into_sorted_vec().into_iter().skip(skip);
-        let mut places: Vec<_> = page.enumerate().map(|(place, Reverse((_, part, row)))| (part, row, place)).collect();
+        let mut places: Vec<_> = page
+            .enumerate()
+            .map(|(place, Reverse((_, part, row)))| (part, row, place))
+            .collect();
         places.sort_unstable();
         let mut attempts = Batch::default();
         for places in places.chunk_by(|a, b| a.0 == b.0) {
-            let (part, rows) = (&plan.parts[places[0].0], places.iter().map(|place| place.1).collect::<Vec<_>>());
+            let (part, rows) = (
+                &plan.parts[places[0].0],
+                places.iter().map(|place| place.1).collect::<Vec<_>>(),
+            );
             Reader::new(part.store, part.block).copy_rows(&rows, &mut attempts)?;
         }
         let copied = attempts.rows.clone();
-        places.iter().zip(copied).for_each(|(&(.., place), row)| attempts.rows[place] = row);
+        places
+            .iter()
+            .zip(copied)
+            .for_each(|(&(.., place), row)| attempts.rows[place] = row);
         Ok(Page { attempts, total })
     }
 
@@ -91,13 +125,22 @@ impl History<'_> {
         let mut inputs = Vec::new();
         for name in &query.measures {
             let tallies = Measure::named(name)?.formula.tallies();
-            inputs.push(tallies.first().map_or((Event::Usage, Quantity::Wall), |tally| tally.input()));
+            inputs.push(
+                tallies
+                    .first()
+                    .map_or((Event::Usage, Quantity::Wall), |tally| tally.input()),
+            );
         }
         if inputs.is_empty() {
-            inputs = [Event::Submit, Event::End].map(|event| (event, Quantity::One)).to_vec();
+            inputs = [Event::Submit, Event::End]
+                .map(|event| (event, Quantity::One))
+                .to_vec();
             inputs.push((Event::Usage, Quantity::Wall));
         }
-        let tallies: Vec<_> = inputs.into_iter().map(|(event, q)| Tally::Rows(event.min(Event::Usage), q)).collect();
+        let tallies: Vec<_> = inputs
+            .into_iter()
+            .map(|(event, q)| Tally::Rows(event.min(Event::Usage), q))
+            .collect();
         let mut plan = Plan::new(self, query, &tallies, false)?;
         plan.parts.sort_by_key(|part| part.block.first_time());
         let mut worker = Worker::new(&plan);
@@ -106,9 +149,14 @@ impl History<'_> {
                 && plan.conditions.is_empty()
                 && plan.job.is_none()
                 && part.access == Access::Everything
-                && plan.bucket(part, Event::Submit, part.block.life()).is_some();
-            let rows: Vec<_> =
-                if takes_all { part.block.live_rows().collect() } else { matching_rows(&mut worker, part)? };
+                && plan
+                    .bucket(part, Event::Submit, part.block.life())
+                    .is_some();
+            let rows: Vec<_> = if takes_all {
+                part.block.live_rows().collect()
+            } else {
+                matching_rows(&mut worker, part)?
+            };
             if !rows.is_empty() && each(index, part, &rows)?.is_break() {
                 break;
             }
@@ -121,8 +169,15 @@ impl History<'_> {
 fn matching_rows(worker: &mut Worker, part: &Part) -> Result<Vec<u32>> {
     worker.scan(part)?;
     let mut matches = vec![false; part.block.rows];
-    worker.totals.iter_mut().flat_map(|totals| totals.rows.drain(..)).for_each(|row| matches[row as usize] = true);
-    Ok((0..).zip(matches).filter_map(|(row, matches)| matches.then_some(row)).collect())
+    worker
+        .totals
+        .iter_mut()
+        .flat_map(|totals| totals.rows.drain(..))
+        .for_each(|row| matches[row as usize] = true);
+    Ok((0..)
+        .zip(matches)
+        .filter_map(|(row, matches)| matches.then_some(row))
+        .collect())
 }
 
 fn rank(order: &str, cursor: &mut Cursor, values: &mut [f64; VECTOR]) -> Result<()> {
@@ -135,6 +190,9 @@ fn rank(order: &str, cursor: &mut Cursor, values: &mut [f64; VECTOR]) -> Result<
         _ => return cursor.map([Col::Submit], values, |[submit]| submit.into()),
     };
     rate.fill(cursor, values)?;
-    values.iter_mut().zip(cursor.columns([Col::Run])?[0]).for_each(|(value, &run)| *value *= f64::from(run));
+    values
+        .iter_mut()
+        .zip(cursor.columns([Col::Run])?[0])
+        .for_each(|(value, &run)| *value *= f64::from(run));
     Ok(())
 }

@@ -51,7 +51,11 @@ impl Tally {
 
     pub fn input(self) -> (Event, Quantity) {
         match self {
-            Self::Sum(e, q) | Self::Least(e, q) | Self::Most(e, q) | Self::Spread(e, q) | Self::Rows(e, q) => (e, q),
+            Self::Sum(e, q)
+            | Self::Least(e, q)
+            | Self::Most(e, q)
+            | Self::Spread(e, q)
+            | Self::Rows(e, q) => (e, q),
             Self::Cost | Self::Active(_) => (Event::Usage, Wall),
             Self::First(_) => (Event::Start, StartTime),
         }
@@ -92,18 +96,31 @@ impl Formula {
             Self::Ratio(part, whole) => vec![part, whole],
             Self::Utilization(false) | Self::IdleHours => vec![held(Event::ObservedUsage, false)],
             Self::Utilization(true) => {
-                vec![held(Event::ObservedUsage, true), held(Event::ObservedUsage, false)]
+                vec![
+                    held(Event::ObservedUsage, true),
+                    held(Event::ObservedUsage, false),
+                ]
             }
             Self::InstalledUtilization => vec![held(Event::KnownUsage, false)],
             Self::Hours(Condition::Unobserved) => {
-                vec![held(Event::KnownUsage, false), held(Event::ObservedUsage, false)]
+                vec![
+                    held(Event::KnownUsage, false),
+                    held(Event::ObservedUsage, false),
+                ]
             }
             Self::Availability(_) | Self::Hours(_) => Vec::new(),
         }
     }
 
     pub fn needs_capacity(self) -> bool {
-        !matches!(self, Self::Total(..) | Self::Recorded(..) | Self::Value(..) | Self::Ratio(..) | Self::Percentile(..))
+        !matches!(
+            self,
+            Self::Total(..)
+                | Self::Recorded(..)
+                | Self::Value(..)
+                | Self::Ratio(..)
+                | Self::Percentile(..)
+        )
     }
 }
 
@@ -120,7 +137,10 @@ impl Measure {
     /// Fails with the nearest valid name.
     pub fn named(name: &str) -> Result<&'static Self> {
         let names = MEASURES.iter().map(|measure| measure.name);
-        MEASURES.iter().find(|measure| measure.name == name).ok_or_else(|| unknown("measure", name, names))
+        MEASURES
+            .iter()
+            .find(|measure| measure.name == name)
+            .ok_or_else(|| unknown("measure", name, names))
     }
 }
 
@@ -141,11 +161,24 @@ const fn percentile(quantity: Quantity, rank: u64) -> Formula {
 }
 
 const fn waited_for(col: Col) -> Formula {
-    Formula::Ratio(at_start(WaitedFor(col, true)), at_start(WaitedFor(Col::WaitHeld, false)))
+    Formula::Ratio(
+        at_start(WaitedFor(col, true)),
+        at_start(WaitedFor(Col::WaitHeld, false)),
+    )
 }
 
-const fn m(name: &'static str, unit: &'static str, about: &'static str, formula: Formula) -> Measure {
-    Measure { name, unit, about, formula }
+const fn m(
+    name: &'static str,
+    unit: &'static str,
+    about: &'static str,
+    formula: Formula,
+) -> Measure {
+    Measure {
+        name,
+        unit,
+        about,
+        formula,
+    }
 }
 
 const HOUR: f64 = 3600.0;

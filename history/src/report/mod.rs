@@ -58,7 +58,11 @@ pub struct Filter {
 
 impl Filter {
     pub fn of(dimension: &str, values: impl IntoIterator<Item: Into<String>>) -> Self {
-        Self { dimension: dimension.into(), values: values.into_iter().map(Into::into).collect(), negated: false }
+        Self {
+            dimension: dimension.into(),
+            values: values.into_iter().map(Into::into).collect(),
+            negated: false,
+        }
     }
 }
 
@@ -76,17 +80,34 @@ impl std::str::FromStr for Filter {
         while let Some(next) = chars.next() {
             match chars.next_if(|&escaped| next == '\\' && matches!(escaped, ',' | '\\')) {
                 None if next == ',' => values.push(String::new()),
-                escaped => values.last_mut().expect("there is one").push(escaped.unwrap_or(next)),
+                escaped => values
+                    .last_mut()
+                    .expect("there is one")
+                    .push(escaped.unwrap_or(next)),
             }
         }
-        Ok(Self { dimension: name.trim_end_matches('!').trim().into(), values, negated: name.ends_with('!') })
+        Ok(Self {
+            dimension: name.trim_end_matches('!').trim().into(),
+            values,
+            negated: name.ends_with('!'),
+        })
     }
 }
 
 impl std::fmt::Display for Filter {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let values: Vec<_> = self.values.iter().map(|value| value.replace('\\', "\\\\").replace(',', "\\,")).collect();
-        write!(f, "{}{}={}", self.dimension, if self.negated { "!" } else { "" }, values.join(","))
+        let values: Vec<_> = self
+            .values
+            .iter()
+            .map(|value| value.replace('\\', "\\\\").replace(',', "\\,"))
+            .collect();
+        write!(
+            f,
+            "{}{}={}",
+            self.dimension,
+            if self.negated { "!" } else { "" },
+            values.join(",")
+        )
     }
 }
 
@@ -104,7 +125,14 @@ pub struct Query {
 
 impl Default for Query {
     fn default() -> Self {
-        Self { by: Vec::new(), measures: Vec::new(), filters: Vec::new(), job: None, period: Period::ALL, top: 0 }
+        Self {
+            by: Vec::new(),
+            measures: Vec::new(),
+            filters: Vec::new(),
+            job: None,
+            period: Period::ALL,
+            top: 0,
+        }
     }
 }
 
@@ -149,18 +177,43 @@ impl<'a> History<'a> {
         let clusters = resolve(&mut shelf, &mut open)?.clusters;
         let memory = MemoryStore::default();
         let mut edit = Edit::unsummed();
-        let blocks = clusters.iter().flat_map(|entries| edit.pack(&open, entries)).collect();
+        let blocks = clusters
+            .iter()
+            .flat_map(|entries| edit.pack(&open, entries))
+            .collect();
         memory.commit(edit.finish())?;
-        Ok(Self { store, site, access, now, sealed: shelf.blocks, unsealed: (memory, blocks) })
+        Ok(Self {
+            store,
+            site,
+            access,
+            now,
+            sealed: shelf.blocks,
+            unsealed: (memory, blocks),
+        })
     }
 
     pub fn report(&self, query: &Query) -> Result<Report> {
-        let measures = query.measures.iter().map(|name| Measure::named(name)).collect::<Result<Vec<_>>>()?;
+        let measures = query
+            .measures
+            .iter()
+            .map(|name| Measure::named(name))
+            .collect::<Result<Vec<_>>>()?;
         if !(1..=MEASURES.len()).contains(&measures.len()) {
-            return Err(Error::Invalid(format!("a report takes from 1 to {} measures", MEASURES.len())));
+            return Err(Error::Invalid(format!(
+                "a report takes from 1 to {} measures",
+                MEASURES.len()
+            )));
         }
-        let tallies: Vec<_> = measures.iter().flat_map(|measure| measure.formula.tallies()).collect();
-        let plan = plan::Plan::new(self, query, &tallies, measures.iter().any(|m| m.formula.needs_capacity()))?;
+        let tallies: Vec<_> = measures
+            .iter()
+            .flat_map(|measure| measure.formula.tallies())
+            .collect();
+        let plan = plan::Plan::new(
+            self,
+            query,
+            &tallies,
+            measures.iter().any(|m| m.formula.needs_capacity()),
+        )?;
         rows::finish(&plan, scan::scan(&plan)?, query, &measures)
     }
 
@@ -170,7 +223,10 @@ impl<'a> History<'a> {
         for (_, block, _) in self.blocks() {
             let life = block.life();
             let period = clusters.entry(&block.cluster).or_insert(life);
-            *period = Period { from: period.from.min(life.from), to: period.to.max(life.to) };
+            *period = Period {
+                from: period.from.min(life.from),
+                to: period.to.max(life.to),
+            };
         }
         clusters.retain(|name, _| (self.access)(name) != Access::Nothing);
         clusters
@@ -178,7 +234,14 @@ impl<'a> History<'a> {
 
     /// Each block with its store, and whether it has summaries.
     fn blocks(&self) -> impl Iterator<Item = (&dyn Read, &Block, bool)> {
-        let unsealed = self.unsealed.1.iter().map(|block| (&self.unsealed.0 as &dyn Read, block, false));
-        self.sealed.iter().map(|block| (self.store, block, true)).chain(unsealed)
+        let unsealed = self
+            .unsealed
+            .1
+            .iter()
+            .map(|block| (&self.unsealed.0 as &dyn Read, block, false));
+        self.sealed
+            .iter()
+            .map(|block| (self.store, block, true))
+            .chain(unsealed)
     }
 }

@@ -26,12 +26,16 @@ fn start_of([submit, wait]: [u32; 2]) -> u32 {
 
 #[inline]
 pub fn end_of([submit, wait, run, rest]: [u32; 4]) -> u32 {
-    start_of([submit, wait]).wrapping_add(run).wrapping_add(rest)
+    start_of([submit, wait])
+        .wrapping_add(run)
+        .wrapping_add(rest)
 }
 
 /// A period's ends, as columns hold times.
 pub fn seconds(period: Period) -> (u32, u32) {
-    [period.from, period.to].map(|time| time.clamp(0, u32::MAX.into()) as u32).into()
+    [period.from, period.to]
+        .map(|time| time.clamp(0, u32::MAX.into()) as u32)
+        .into()
 }
 
 /// Most of a stretch's rows fall into one bucket. They stay where they are, so that vector instructions can add them up.
@@ -81,8 +85,12 @@ impl Placing<'_> {
     /// The first stretch of time from that moment on in which everything counts, and in one bucket.
     fn first_segment(&self, time: i64) -> Option<Segment> {
         let segment = *self.timeline.after(time).first()?;
-        let period = self.epoch.map_or(segment.period, |epoch| segment.period.within(epoch));
-        let period = self.only.map_or(Some(period), |only| only.within(period).find(|part| part.to > time))?;
+        let period = self
+            .epoch
+            .map_or(segment.period, |epoch| segment.period.within(epoch));
+        let period = self.only.map_or(Some(period), |only| {
+            only.within(period).find(|part| part.to > time)
+        })?;
         Some(Segment { period, ..segment })
     }
 }
@@ -125,7 +133,13 @@ impl Default for Placer {
 }
 
 impl Placer {
-    pub fn place(&mut self, p: Placing, cursor: &mut Cursor, groups: &mut Groups, sink: &mut Sink) -> Result<()> {
+    pub fn place(
+        &mut self,
+        p: Placing,
+        cursor: &mut Cursor,
+        groups: &mut Groups,
+        sink: &mut Sink,
+    ) -> Result<()> {
         groups.reserve_slots(p.timeline.buckets.len());
         self.truncate(0);
         if let Some(bucket) = p.bucket {
@@ -144,7 +158,12 @@ impl Placer {
         }
         let len = cursor.len;
         let segment = p.first_segment(cursor.columns([Col::Submit])?[0][len - 1].into());
-        self.find_bulk(len, is_usage, segment.map_or((0, 0), |segment| seconds(segment.period)), p.timeline.span);
+        self.find_bulk(
+            len,
+            is_usage,
+            segment.map_or((0, 0), |segment| seconds(segment.period)),
+            p.timeline.span,
+        );
         if let Some(segment) = segment.filter(|_| self.in_bulk[..len].contains(&1)) {
             self.place_bulk(&p, segment.bucket, groups);
         }
@@ -156,10 +175,24 @@ impl Placer {
             let (group, from) = (p.group(row.into()), i64::from(self.firsts[row as usize]));
             if is_usage {
                 let run = cursor.columns([Col::Run])?[0][row as usize];
-                self.split(&p, (row, group), Period { from, to: self.lasts[row as usize].into() }, run.into());
+                self.split(
+                    &p,
+                    (row, group),
+                    Period {
+                        from,
+                        to: self.lasts[row as usize].into(),
+                    },
+                    run.into(),
+                );
             } else {
-                let counts = p.epoch.is_none_or(|epoch| (epoch.from..epoch.to).contains(&from));
-                p.timeline.at(from).filter(|_| counts).into_iter().for_each(|at| self.push(row, group, at.bucket));
+                let counts = p
+                    .epoch
+                    .is_none_or(|epoch| (epoch.from..epoch.to).contains(&from));
+                p.timeline
+                    .at(from)
+                    .filter(|_| counts)
+                    .into_iter()
+                    .for_each(|at| self.push(row, group, at.bucket));
             }
             if self.rows.len() >= LOT {
                 self.hand_over(&p, cursor, groups, sink)?;
@@ -172,14 +205,20 @@ impl Placer {
     /// Marks the rows that lie between `from` and `to`, and lists those of the others that may lie in the span.
     fn find_bulk(&mut self, len: usize, is_usage: bool, (from, to): (u32, u32), span: Period) {
         let (mut others, (begin, end)) = ([0; VECTOR], seconds(span));
-        let times = self.firsts[..len].iter().zip(if is_usage { &self.lasts } else { &self.firsts });
+        let times =
+            self.firsts[..len]
+                .iter()
+                .zip(if is_usage { &self.lasts } else { &self.firsts });
         let each = times.zip(self.in_bulk.iter_mut().zip(&mut others));
         wide(
             #[inline(always)]
             move || {
                 for ((&first, &last), (in_bulk, other)) in each {
                     let inside = (first >= from) & (last < to);
-                    (*in_bulk, *other) = (inside.into(), (!inside & (last >= begin) & (first < end)).into());
+                    (*in_bulk, *other) = (
+                        inside.into(),
+                        (!inside & (last >= begin) & (first < end)).into(),
+                    );
                 }
             },
         );
@@ -188,7 +227,10 @@ impl Placer {
 
     fn place_bulk(&mut self, p: &Placing, bucket: u32, groups: &mut Groups) {
         self.bulk_slots.extend_from_slice(p.groups);
-        groups.slots.iter_mut().for_each(|slots| slots.number_all(&mut self.bulk_slots, |_| bucket));
+        groups
+            .slots
+            .iter_mut()
+            .for_each(|slots| slots.number_all(&mut self.bulk_slots, |_| bucket));
     }
 
     /// Of the other rows, places those that plainly lie in one segment, and notes the rest.
@@ -201,15 +243,28 @@ impl Placer {
         self.doubtful.resize(len, 0);
         let (rows, slots) = (&mut self.rows[..len], &mut self.slots[..len]);
         let (segments, doubtful) = (&mut self.buckets[..len], &mut self.doubtful[..len]);
-        let lasts = if p.event >= Event::Usage { &self.lasts } else { &self.firsts };
+        let lasts = if p.event >= Event::Usage {
+            &self.lasts
+        } else {
+            &self.firsts
+        };
         let (is_free, mut placed) = (p.epoch.is_none() && p.only.is_none(), 0);
         for (seen, &row) in self.others.iter().enumerate() {
             let at = row as usize % VECTOR;
             let segment = p.timeline.guess(self.firsts[at]);
-            (rows[placed], slots[placed], segments[placed], doubtful[seen - placed]) = (row, p.group(at), segment, row);
-            placed += usize::from(is_free & (segment != UNSURE) & (segment == p.timeline.guess(lasts[at])));
+            (
+                rows[placed],
+                slots[placed],
+                segments[placed],
+                doubtful[seen - placed],
+            ) = (row, p.group(at), segment, row);
+            placed += usize::from(
+                is_free & (segment != UNSURE) & (segment == p.timeline.guess(lasts[at])),
+            );
         }
-        segments[..placed].iter_mut().for_each(|segment| *segment = p.timeline.bucket_of(*segment));
+        segments[..placed]
+            .iter_mut()
+            .for_each(|segment| *segment = p.timeline.bucket_of(*segment));
         self.truncate(placed);
         self.doubtful.truncate(len - placed);
     }
@@ -218,7 +273,11 @@ impl Placer {
     fn run_whole(&mut self, p: &Placing, cursor: &mut Cursor) -> Result<()> {
         if p.event >= Event::Usage {
             let [run] = cursor.columns([Col::Run])?;
-            self.seconds.extend(self.rows.iter().map(|&row| f64::from(run[row as usize % VECTOR])));
+            self.seconds.extend(
+                self.rows
+                    .iter()
+                    .map(|&row| f64::from(run[row as usize % VECTOR])),
+            );
         }
         Ok(())
     }
@@ -227,11 +286,20 @@ impl Placer {
     fn split(&mut self, p: &Placing, (row, group): (u16, u32), whole: Period, run: f64) {
         let length = |period: Period| period.to - period.from;
         let share = run / length(whole) as f64;
-        for part in p.timeline.split(p.epoch.map_or(whole, |epoch| whole.within(epoch))) {
-            let seconds = p.only.map_or(length(part.period), |only| only.within(part.period).map(length).sum());
+        for part in p
+            .timeline
+            .split(p.epoch.map_or(whole, |epoch| whole.within(epoch)))
+        {
+            let seconds = p.only.map_or(length(part.period), |only| {
+                only.within(part.period).map(length).sum()
+            });
             if seconds > 0 {
                 self.push(row, group, part.bucket);
-                self.seconds.push(if seconds == length(whole) { run } else { seconds as f64 * share });
+                self.seconds.push(if seconds == length(whole) {
+                    run
+                } else {
+                    seconds as f64 * share
+                });
             }
         }
     }
@@ -243,16 +311,37 @@ impl Placer {
         self.buckets.push(bucket);
     }
 
-    fn hand_over(&mut self, p: &Placing, cursor: &mut Cursor, groups: &mut Groups, sink: &mut Sink) -> Result<()> {
+    fn hand_over(
+        &mut self,
+        p: &Placing,
+        cursor: &mut Cursor,
+        groups: &mut Groups,
+        sink: &mut Sink,
+    ) -> Result<()> {
         if self.rows.is_empty() && self.bulk_slots.is_empty() {
             return Ok(());
         }
-        groups.slots.iter_mut().for_each(|slots| slots.number_all(&mut self.slots, |index| self.buckets[index]));
+        groups
+            .slots
+            .iter_mut()
+            .for_each(|slots| slots.number_all(&mut self.slots, |index| self.buckets[index]));
         let seconds = (p.event >= Event::Usage).then_some(&*self.seconds);
         self.pieces += seconds.map_or(0, |seconds| seconds.len() as u64);
-        let bulk = Bulk { mask: p.bucket.is_none().then_some(&self.in_bulk), slots: &self.bulk_slots };
+        let bulk = Bulk {
+            mask: p.bucket.is_none().then_some(&self.in_bulk),
+            slots: &self.bulk_slots,
+        };
         let bulk = Some(bulk).filter(|bulk| !bulk.slots.is_empty());
-        sink(cursor, Placed { bulk, rows: &self.rows, slots: &self.slots, seconds }, groups.slot_count())?;
+        sink(
+            cursor,
+            Placed {
+                bulk,
+                rows: &self.rows,
+                slots: &self.slots,
+                seconds,
+            },
+            groups.slot_count(),
+        )?;
         self.bulk_slots.clear();
         self.truncate(0);
         Ok(())

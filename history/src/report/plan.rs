@@ -46,14 +46,23 @@ pub struct Plan<'a> {
 }
 
 impl<'a> Plan<'a> {
-    pub fn new(history: &'a History, query: &'a Query, wanted: &[Tally], needs_capacity: bool) -> Result<Self> {
+    pub fn new(
+        history: &'a History,
+        query: &'a Query,
+        wanted: &[Tally],
+        needs_capacity: bool,
+    ) -> Result<Self> {
         let site = history.site;
         if query.by.len() > MAX_DIMENSIONS || query.filters.len() > MAX_FILTERS {
             return Err(Error::Invalid(format!(
                 "a report takes at most {MAX_DIMENSIONS} dimensions and {MAX_FILTERS} filters"
             )));
         }
-        let dimensions = query.by.iter().map(|name| Dimension::named(name, site)).collect::<Result<Vec<_>>>()?;
+        let dimensions = query
+            .by
+            .iter()
+            .map(|name| Dimension::named(name, site))
+            .collect::<Result<Vec<_>>>()?;
         let (mut attributes, mut units) = (Vec::new(), Vec::new());
         for dimension in &dimensions {
             match dimension {
@@ -61,7 +70,10 @@ impl<'a> Plan<'a> {
                 Dimension::Time(unit) => units.push(*unit),
             }
         }
-        let (mut conditions, mut windows) = (Vec::new(), Windows::from_iter([query.period.within(Period::ALL)]));
+        let (mut conditions, mut windows) = (
+            Vec::new(),
+            Windows::from_iter([query.period.within(Period::ALL)]),
+        );
         for filter in &query.filters {
             match Dimension::named(&filter.dimension, site)? {
                 Dimension::Attribute(attribute) => conditions.push(condition(attribute, filter)?),
@@ -77,63 +89,123 @@ impl<'a> Plan<'a> {
         }
         tallies.sort_by_key(|tally| (tally.input().0, matches!(tally, Tally::First(_))));
         let counted = tallies.iter().map(|tally| match tally {
-            Tally::Active(name) | Tally::First(name) => Dimension::named(name, site).map(|dimension| match dimension {
-                Dimension::Attribute(attribute) => Some(attribute),
-                Dimension::Time(_) => None,
-            }),
+            Tally::Active(name) | Tally::First(name) => {
+                Dimension::named(name, site).map(|dimension| match dimension {
+                    Dimension::Attribute(attribute) => Some(attribute),
+                    Dimension::Time(_) => None,
+                })
+            }
             _ => Ok(None),
         });
         let counted = counted.collect::<Result<Vec<_>>>()?;
 
-        let named = || attributes.iter().chain(conditions.iter().map(|condition| &condition.attribute));
+        let named = || {
+            attributes
+                .iter()
+                .chain(conditions.iter().map(|condition| &condition.attribute))
+        };
         let personal = named().any(Attribute::is_personal)
             || matches!(tallies.first(), Some(Tally::Rows(..)))
             || query.job.is_some();
-        let is_wanted = |cluster: &str| conditions.iter().all(|c| !c.attribute.is(Col::Cluster) || c.admits(cluster));
+        let is_wanted = |cluster: &str| {
+            conditions
+                .iter()
+                .all(|c| !c.attribute.is(Col::Cluster) || c.admits(cluster))
+        };
         let mut parts = Vec::new();
-        for (store, block, summed) in history.blocks().filter(|(_, block, _)| is_wanted(&block.cluster)) {
+        for (store, block, summed) in history
+            .blocks()
+            .filter(|(_, block, _)| is_wanted(&block.cluster))
+        {
             match (history.access)(&block.cluster) {
                 Access::Nothing => {}
                 Access::Totals if personal => {
                     if windows.within(block.life()).next().is_some() {
-                        return Err(Error::Denied("you may see totals, but nothing by user, account or job".into()));
+                        return Err(Error::Denied(
+                            "you may see totals, but nothing by user, account or job".into(),
+                        ));
                     }
                 }
-                _ if query.job.is_some_and(|job| !(block.ids.0..=block.ids.1).contains(&job.number)) => {}
-                access => parts.push(Part { store, block, summed, access }),
+                _ if query
+                    .job
+                    .is_some_and(|job| !(block.ids.0..=block.ids.1).contains(&job.number)) => {}
+                access => parts.push(Part {
+                    store,
+                    block,
+                    summed,
+                    access,
+                }),
             }
         }
 
         let mut capacity = BTreeMap::new();
         if needs_capacity {
-            let range = windows.span().within(Period { from: 0, to: history.now });
-            capacity =
-                capacity::load(history.store, site, range, named().any(|attribute| attribute.is(Col::Partition)))?;
+            let range = windows.span().within(Period {
+                from: 0,
+                to: history.now,
+            });
+            capacity = capacity::load(
+                history.store,
+                site,
+                range,
+                named().any(|attribute| attribute.is(Col::Partition)),
+            )?;
             capacity.retain(|name, _| is_wanted(name) && (history.access)(name) != Access::Nothing);
         }
         // An open end reaches as far as there is data. A given one counts in full only where capacity may fill it.
         let lives = parts.iter().map(|part| part.block.life());
-        let data = Windows::from_iter(lives.chain(capacity.values().flat_map(Cluster::extent))).span();
+        let data =
+            Windows::from_iter(lives.chain(capacity.values().flat_map(Cluster::extent))).span();
         let (asked, mut span) = (windows.span(), data);
         if let Some(known) =
-            Some(Windows::from_iter(capacity.values().map(|c| c.known.span())).span()).filter(|k| !k.is_empty())
+            Some(Windows::from_iter(capacity.values().map(|c| c.known.span())).span())
+                .filter(|k| !k.is_empty())
         {
             let data = if data.is_empty() { known } else { data };
-            span.from = if asked.from > Period::ALL.from { data.from.min(known.from) } else { data.from };
-            span.to = if asked.to < Period::ALL.to { data.to.max(known.to) } else { data.to };
+            span.from = if asked.from > Period::ALL.from {
+                data.from.min(known.from)
+            } else {
+                data.from
+            };
+            span.to = if asked.to < Period::ALL.to {
+                data.to.max(known.to)
+            } else {
+                data.to
+            };
         }
-        let timeline = Timeline::new(&windows.and(&Windows::from_iter([span])), &units, &site.zone)?;
+        let timeline = Timeline::new(
+            &windows.and(&Windows::from_iter([span])),
+            &units,
+            &site.zone,
+        )?;
         let looks_back = tallies.iter().any(|tally| matches!(tally, Tally::First(_)));
         parts.retain(|part| {
-            part.block.first_time() < timeline.span.to && (looks_back || part.block.last_time >= timeline.span.from)
+            part.block.first_time() < timeline.span.to
+                && (looks_back || part.block.last_time >= timeline.span.from)
         });
 
-        let priced = site.prices.iter().map(|price| price.period).filter(|_| tallies.contains(&Tally::Cost));
-        let dated = named().chain(counted.iter().flatten()).flat_map(Attribute::periods).chain(priced);
-        let mut cuts: Vec<i64> = dated.flat_map(|period| [period.from, period.to]).chain([0, Period::ALL.to]).collect();
+        let priced = site
+            .prices
+            .iter()
+            .map(|price| price.period)
+            .filter(|_| tallies.contains(&Tally::Cost));
+        let dated = named()
+            .chain(counted.iter().flatten())
+            .flat_map(Attribute::periods)
+            .chain(priced);
+        let mut cuts: Vec<i64> = dated
+            .flat_map(|period| [period.from, period.to])
+            .chain([0, Period::ALL.to])
+            .collect();
         cuts.sort_unstable();
         cuts.dedup();
-        let epochs = cuts.windows(2).map(|pair| Period { from: pair[0], to: pair[1] }).collect();
+        let epochs = cuts
+            .windows(2)
+            .map(|pair| Period {
+                from: pair[0],
+                to: pair[1],
+            })
+            .collect();
         let (job, nothing) = (query.job, Windows::default());
         Ok(Self {
             site,
@@ -153,7 +225,10 @@ impl<'a> Plan<'a> {
 
     /// Whether it groups or filters by that column.
     pub fn uses(&self, col: Col) -> bool {
-        self.attributes.iter().chain(self.conditions.iter().map(|c| &c.attribute)).any(|attribute| attribute.is(col))
+        self.attributes
+            .iter()
+            .chain(self.conditions.iter().map(|c| &c.attribute))
+            .any(|attribute| attribute.is(col))
     }
 
     /// The only times at which that event counts, if there is such a limit.
@@ -161,7 +236,9 @@ impl<'a> Plan<'a> {
         let cluster = || self.capacity.get(&part.block.cluster);
         match event {
             Event::KnownUsage => Some(cluster().map_or(&self.nothing, |cluster| &cluster.known)),
-            Event::ObservedUsage => Some(cluster().map_or(&self.nothing, |cluster| &cluster.observed)),
+            Event::ObservedUsage => {
+                Some(cluster().map_or(&self.nothing, |cluster| &cluster.observed))
+            }
             _ => None,
         }
     }
@@ -175,7 +252,9 @@ impl<'a> Plan<'a> {
 
     /// The bucket in which that event counts throughout a period, if there is one.
     pub fn bucket(&self, part: &Part, event: Event, life: Period) -> Option<u32> {
-        let counts = self.windows(part, event).is_none_or(|windows| windows.covers(life));
+        let counts = self
+            .windows(part, event)
+            .is_none_or(|windows| windows.covers(life));
         self.timeline
             .at(life.from)
             .filter(|segment| counts && segment.period.covers(life))
@@ -185,15 +264,29 @@ impl<'a> Plan<'a> {
 
 fn condition<'a>(attribute: Attribute<'a>, filter: &'a Filter) -> Result<Condition<'a>> {
     if let Some(buckets) = attribute.buckets()
-        && let Some(value) = filter.values.iter().find(|value| !buckets.contains(&value.as_str()))
+        && let Some(value) = filter
+            .values
+            .iter()
+            .find(|value| !buckets.contains(&value.as_str()))
     {
         let nearest = unknown(&filter.dimension, value, buckets[1..].iter().copied());
-        return Err(Error::Invalid(format!("{nearest} The values are {}", buckets[1..].join(", "))));
+        return Err(Error::Invalid(format!(
+            "{nearest} The values are {}",
+            buckets[1..].join(", ")
+        )));
     }
     let spell = |value: &String| {
-        if attribute.is(Col::State) { [value.clone(), value.to_uppercase()] } else { [value.clone(), value.clone()] }
+        if attribute.is(Col::State) {
+            [value.clone(), value.to_uppercase()]
+        } else {
+            [value.clone(), value.clone()]
+        }
     };
-    Ok(Condition { attribute, values: filter.values.iter().flat_map(spell).collect(), negated: filter.negated })
+    Ok(Condition {
+        attribute,
+        values: filter.values.iter().flat_map(spell).collect(),
+        negated: filter.negated,
+    })
 }
 
 /// The times that a filter such as `month=2026-03` admits.
@@ -207,5 +300,9 @@ fn times(unit: Unit, filter: &Filter, history: &History) -> Result<Windows> {
         })
     });
     let windows = periods.collect::<Result<Windows>>()?;
-    Ok(if filter.negated { windows.not() } else { windows })
+    Ok(if filter.negated {
+        windows.not()
+    } else {
+        windows
+    })
 }

@@ -33,7 +33,8 @@ pub fn scan<'a>(plan: &'a Plan<'a>) -> Result<Worker<'a>> {
                 if bytes.fetch_add(grown, Relaxed) + grown > MAX_BYTES {
                     return Err(Error::TooCostly("512 MB of memory"));
                 }
-                if pieces.fetch_add(std::mem::take(&mut worker.placer.pieces), Relaxed) > MAX_PIECES {
+                if pieces.fetch_add(std::mem::take(&mut worker.placer.pieces), Relaxed) > MAX_PIECES
+                {
                     return Err(Error::TooCostly("two billion pieces of jobs"));
                 }
                 Ok(())
@@ -41,22 +42,40 @@ pub fn scan<'a>(plan: &'a Plan<'a>) -> Result<Worker<'a>> {
             // The other threads stop too.
             outcome.inspect_err(|_| next.store(plan.parts.len(), Relaxed))?;
         }
-        worker.totals.iter_mut().zip(&plan.tallies).for_each(|(totals, &tally)| totals.gather(tally));
+        worker
+            .totals
+            .iter_mut()
+            .zip(&plan.tallies)
+            .for_each(|(totals, &tally)| totals.gather(tally));
         Ok(worker)
     };
-    let threads = if plan.parts.len() > 2 { cores().min(plan.parts.len() / 2) } else { 1 };
+    let threads = if plan.parts.len() > 2 {
+        cores().min(plan.parts.len() / 2)
+    } else {
+        1
+    };
     std::thread::scope(|scope| {
         let others: Vec<_> = (1..threads).map(|_| scope.spawn(work)).collect();
-        others.into_iter().try_fold(work()?, |mut all: Worker, other| {
-            all.merge(other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?);
-            all.check_size().map(|()| all)
-        })
+        others
+            .into_iter()
+            .try_fold(work()?, |mut all: Worker, other| {
+                all.merge(
+                    other
+                        .join()
+                        .unwrap_or_else(|panic| std::panic::resume_unwind(panic))?,
+                );
+                all.check_size().map(|()| all)
+            })
     })
 }
 
 fn cores() -> usize {
     static CORES: std::sync::OnceLock<usize> = std::sync::OnceLock::new();
-    *CORES.get_or_init(|| std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS))
+    *CORES.get_or_init(|| {
+        std::thread::available_parallelism()
+            .map_or(1, usize::from)
+            .min(MAX_THREADS)
+    })
 }
 
 /// One thread's totals.
@@ -84,19 +103,39 @@ impl<'a> Worker<'a> {
         let plan = self.plan;
         let mut reader = Reader::new(part.store, part.block);
         let life = part.block.life();
-        for &epoch in plan.epochs.iter().filter(|epoch| !epoch.within(life).is_empty()) {
+        for &epoch in plan
+            .epochs
+            .iter()
+            .filter(|epoch| !epoch.within(life).is_empty())
+        {
             // Tallies by where they are read from: a summary, or lastly the rows.
             let mut sources: [Vec<usize>; SUMMED.len() + 1] = Default::default();
-            for (index, &tally) in plan.tallies.iter().enumerate().filter(|(_, tally)| plan.may_count(part, **tally)) {
+            for (index, &tally) in plan
+                .tallies
+                .iter()
+                .enumerate()
+                .filter(|(_, tally)| plan.may_count(part, **tally))
+            {
                 let is_first = matches!(tally, Tally::First(_));
                 if is_first || plan.timeline.split(life.within(epoch)).next().is_some() {
-                    let whole = epoch.covers(life) && (is_first || plan.bucket(part, tally.input().0, life).is_some());
+                    let whole = epoch.covers(life)
+                        && (is_first || plan.bucket(part, tally.input().0, life).is_some());
                     let summary = self.summary_for(index, part).filter(|_| whole);
                     sources[summary.unwrap_or(SUMMED.len())].push(index);
                 }
             }
-            for (source, tallies) in sources.iter().enumerate().filter(|(_, tallies)| !tallies.is_empty()) {
-                self.pass(part, &mut reader, (life, epoch), (source < SUMMED.len()).then_some(source), tallies)?;
+            for (source, tallies) in sources
+                .iter()
+                .enumerate()
+                .filter(|(_, tallies)| !tallies.is_empty())
+            {
+                self.pass(
+                    part,
+                    &mut reader,
+                    (life, epoch),
+                    (source < SUMMED.len()).then_some(source),
+                    tallies,
+                )?;
             }
         }
         Ok(())
@@ -105,15 +144,26 @@ impl<'a> Worker<'a> {
     /// The summary that has all that a tally needs.
     fn summary_for(&self, index: usize, part: &Part) -> Option<usize> {
         let plan = self.plan;
-        plan.tallies[index].in_summary().filter(|_| plan.job.is_none())?;
-        if !part.summed || !part.block.dead.is_empty() || matches!(part.access, Access::Own { .. }) {
+        plan.tallies[index]
+            .in_summary()
+            .filter(|_| plan.job.is_none())?;
+        if !part.summed || !part.block.dead.is_empty() || matches!(part.access, Access::Own { .. })
+        {
             return None;
         }
-        let all =
-            plan.attributes.iter().chain(plan.conditions.iter().map(|c| &c.attribute)).chain(&plan.counted[index]);
-        let mut fields = all.filter(|attribute| !attribute.is(Col::Cluster)).map(|attribute| attribute.field);
+        let all = plan
+            .attributes
+            .iter()
+            .chain(plan.conditions.iter().map(|c| &c.attribute))
+            .chain(&plan.counted[index]);
+        let mut fields = all
+            .filter(|attribute| !attribute.is(Col::Cluster))
+            .map(|attribute| attribute.field);
         let field = fields.next().unwrap_or(Field::Name(SUMMED[0]));
-        SUMMED.iter().position(|&col| Field::Name(col) == field).filter(|_| fields.all(|other| other == field))
+        SUMMED
+            .iter()
+            .position(|&col| Field::Name(col) == field)
+            .filter(|_| fields.all(|other| other == field))
     }
 
     fn pass(
@@ -125,18 +175,36 @@ impl<'a> Worker<'a> {
         tallies: &[usize],
     ) -> Result<()> {
         let (plan, time) = (self.plan, epoch.from.max(0));
-        let Some(mut selector) = Selector::new(reader, &plan.conditions, (&part.access, plan.job), time)? else {
+        let Some(mut selector) =
+            Selector::new(reader, &plan.conditions, (&part.access, plan.job), time)?
+        else {
             return Ok(());
         };
-        let looks_back = tallies.iter().any(|&index| matches!(plan.tallies[index], Tally::First(_)));
+        let looks_back = tallies
+            .iter()
+            .any(|&index| matches!(plan.tallies[index], Tally::First(_)));
         // Placing rows finds those that are outside the period too, and is the quicker way while they are few.
-        let submitted = Period { from: life.from, to: i64::from(part.block.range(Col::Submit).1) + 1 };
+        let submitted = Period {
+            from: life.from,
+            to: i64::from(part.block.range(Col::Submit).1) + 1,
+        };
         let span = plan.timeline.span;
-        selector.during = Some(span).filter(|_| summary.is_none() && !looks_back && !span.covers(submitted));
-        let translator =
-            |attribute: &Attribute| Ok((attribute.field, Translator::new(attribute.labels(reader, time)?)));
-        let mut translators = plan.attributes.iter().map(translator).collect::<Result<Vec<_>>>()?;
-        let stored = summary.map(|position| reader.summary(position)).transpose()?;
+        selector.during =
+            Some(span).filter(|_| summary.is_none() && !looks_back && !span.covers(submitted));
+        let translator = |attribute: &Attribute| {
+            Ok((
+                attribute.field,
+                Translator::new(attribute.labels(reader, time)?),
+            ))
+        };
+        let mut translators = plan
+            .attributes
+            .iter()
+            .map(translator)
+            .collect::<Result<Vec<_>>>()?;
+        let stored = summary
+            .map(|position| reader.summary(position))
+            .transpose()?;
         let jobs = tallies.iter().map(|&index| {
             let tally = plan.tallies[index];
             let summed = stored.as_ref().zip(tally.in_summary());
@@ -144,8 +212,12 @@ impl<'a> Worker<'a> {
                 index,
                 tally,
                 names: plan.counted[index].as_ref().map(translator).transpose()?,
-                tariff: (tally == Tally::Cost).then(|| Tariff::new(plan.site, reader, time)).transpose()?,
-                summed: summed.map(|(bytes, position)| Summary::decode((**bytes).as_ref(), position)).transpose()?,
+                tariff: (tally == Tally::Cost)
+                    .then(|| Tariff::new(plan.site, reader, time))
+                    .transpose()?,
+                summed: summed
+                    .map(|(bytes, position)| Summary::decode((**bytes).as_ref(), position))
+                    .transpose()?,
             })
         });
         let mut jobs = jobs.collect::<Result<Vec<_>>>()?;
@@ -165,7 +237,9 @@ impl<'a> Worker<'a> {
                     Cursor::filled(&mut self.buffers, start, VECTOR.min(count - start))
                 }
                 None if !looks_back && part.block.last_time_around(start) < span.from => continue,
-                None if i64::from(reader.submit_range(start / crate::columns::CHUNK)?.0) >= span.to => {
+                None if i64::from(reader.submit_range(start / crate::columns::CHUNK)?.0)
+                    >= span.to =>
+                {
                     break;
                 }
                 None => Cursor::new(&mut self.buffers, reader, start),
@@ -176,8 +250,16 @@ impl<'a> Worker<'a> {
                 continue;
             }
             for (index, (field, translator)) in translators.iter_mut().enumerate() {
-                let out = if index == 0 { &mut groups } else { &mut numbers };
-                translator.translate(&field.codes(&mut cursor, &mut codes)?[..len], &mut self.groups.names[index], out);
+                let out = if index == 0 {
+                    &mut groups
+                } else {
+                    &mut numbers
+                };
+                translator.translate(
+                    &field.codes(&mut cursor, &mut codes)?[..len],
+                    &mut self.groups.names[index],
+                    out,
+                );
                 if index > 0 {
                     let counts = (self.groups.count(index), self.groups.names[index].len());
                     let pairs = &mut self.groups.pairs[index - 1];
@@ -187,8 +269,9 @@ impl<'a> Worker<'a> {
             }
 
             let is_first = |job: &Job| matches!(job.tally, Tally::First(_));
-            for jobs in jobs.chunk_by_mut(|a, b| a.tally.input().0 == b.tally.input().0 && !is_first(a) && !is_first(b))
-            {
+            for jobs in jobs.chunk_by_mut(|a, b| {
+                a.tally.input().0 == b.tally.input().0 && !is_first(a) && !is_first(b)
+            }) {
                 let event = jobs[0].tally.input().0;
                 if is_first(&jobs[0]) {
                     let (job, counts) = (&mut jobs[0], self.groups.group_count());
@@ -196,50 +279,96 @@ impl<'a> Worker<'a> {
                     job.fill(&mut cursor, &mut values)?;
                     job.name(&mut cursor, totals, &mut numbers)?;
                     let in_epoch = |start: f64| {
-                        if (epoch.from..epoch.to).contains(&(start as i64)) { start } else { MISSING }
+                        if (epoch.from..epoch.to).contains(&(start as i64)) {
+                            start
+                        } else {
+                            MISSING
+                        }
                     };
-                    let each = groups.iter().cycle().zip(&numbers).zip(values.iter().copied().map(in_epoch));
-                    totals.add_first(each.map(|((&group, &name), start)| (group, name, start)), counts);
+                    let each = groups
+                        .iter()
+                        .cycle()
+                        .zip(&numbers)
+                        .zip(values.iter().copied().map(in_epoch));
+                    totals.add_first(
+                        each.map(|((&group, &name), start)| (group, name, start)),
+                        counts,
+                    );
                     continue;
                 }
                 let placing = Placing {
                     // A summary's usage is already multiplied out.
-                    event: if summary.is_some() { Event::Submit } else { event },
+                    event: if summary.is_some() {
+                        Event::Submit
+                    } else {
+                        event
+                    },
                     groups: &groups,
                     timeline: &plan.timeline,
                     epoch: Some(epoch).filter(|epoch| !epoch.covers(life)),
-                    only: plan.windows(part, event).filter(|windows| !windows.covers(life)),
-                    bucket: plan.bucket(part, event, life).filter(|_| epoch.covers(life)),
+                    only: plan
+                        .windows(part, event)
+                        .filter(|windows| !windows.covers(life)),
+                    bucket: plan
+                        .bucket(part, event, life)
+                        .filter(|_| epoch.covers(life)),
                 };
-                self.placer.place(placing, &mut cursor, &mut self.groups, &mut |cursor, placed, slots| {
-                    if slots > MAX_GROUPS {
-                        return Err(Error::TooCostly(TOO_MANY_GROUPS));
-                    }
-                    for job in &mut *jobs {
-                        job.fill(cursor, &mut values)?;
-                        job.add(cursor, placed, (&mut values, &mut numbers), &mut self.totals[job.index], slots)?;
-                    }
-                    Ok(())
-                })?;
+                self.placer.place(
+                    placing,
+                    &mut cursor,
+                    &mut self.groups,
+                    &mut |cursor, placed, slots| {
+                        if slots > MAX_GROUPS {
+                            return Err(Error::TooCostly(TOO_MANY_GROUPS));
+                        }
+                        for job in &mut *jobs {
+                            job.fill(cursor, &mut values)?;
+                            job.add(
+                                cursor,
+                                placed,
+                                (&mut values, &mut numbers),
+                                &mut self.totals[job.index],
+                                slots,
+                            )?;
+                        }
+                        Ok(())
+                    },
+                )?;
             }
         }
         self.check_size()
     }
 
     fn merge(&mut self, other: Self) {
-        let (groups, slots) = self.groups.adopt(&other.groups, self.plan.timeline.buckets.len());
-        for ((totals, theirs), &tally) in self.totals.iter_mut().zip(other.totals).zip(&self.plan.tallies) {
+        let (groups, slots) = self
+            .groups
+            .adopt(&other.groups, self.plan.timeline.buckets.len());
+        for ((totals, theirs), &tally) in self
+            .totals
+            .iter_mut()
+            .zip(other.totals)
+            .zip(&self.plan.tallies)
+        {
             totals.merge(tally, theirs, (&groups, &slots), self.groups.slot_count());
         }
     }
 
     fn check_size(&self) -> Result<()> {
         let most = self.groups.slot_count().max(self.groups.group_count());
-        if most > MAX_GROUPS { Err(Error::TooCostly(TOO_MANY_GROUPS)) } else { Ok(()) }
+        if most > MAX_GROUPS {
+            Err(Error::TooCostly(TOO_MANY_GROUPS))
+        } else {
+            Ok(())
+        }
     }
 
     fn bytes(&self) -> usize {
-        let pairs = self.groups.pairs.iter().chain(&self.groups.slots).map(|pairs| pairs.bytes());
+        let pairs = self
+            .groups
+            .pairs
+            .iter()
+            .chain(&self.groups.slots)
+            .map(|pairs| pairs.bytes());
         pairs.chain(self.totals.iter().map(Totals::bytes)).sum()
     }
 }

@@ -47,7 +47,10 @@ impl From<Passes> for Test {
     fn from(passes: Passes) -> Self {
         let only = |wanted: bool| {
             let mut codes = (0..).zip(&passes).filter(|(_, passes)| **passes == wanted);
-            codes.next().filter(|_| codes.next().is_none()).map(|(code, _)| Test::Is(code, wanted))
+            codes
+                .next()
+                .filter(|_| codes.next().is_none())
+                .map(|(code, _)| Test::Is(code, wanted))
         };
         only(true).or(only(false)).unwrap_or(Test::Among(passes))
     }
@@ -72,7 +75,10 @@ impl<'a> Selector<'a> {
         time: i64,
     ) -> Result<Option<Self>> {
         let mut tests = Vec::new();
-        for condition in conditions.iter().filter(|condition| !condition.attribute.is(Col::Cluster)) {
+        for condition in conditions
+            .iter()
+            .filter(|condition| !condition.attribute.is(Col::Cluster))
+        {
             let labels = condition.attribute.labels(reader, time)?;
             let passes: Passes = labels.iter().map(|label| condition.admits(label)).collect();
             if !passes.contains(&true) {
@@ -88,14 +94,24 @@ impl<'a> Selector<'a> {
                 .collect())
         };
         let own = match access {
-            Access::Own { users, uid, accounts } => Some((
+            Access::Own {
+                users,
+                uid,
+                accounts,
+            } => Some((
                 among(Col::User, users)?,
                 among(Col::Account, accounts)?,
                 uid.map_or(0, |uid| uid.saturating_add(1)),
             )),
             _ => None,
         };
-        Ok(Some(Self { dead: &reader.block.dead, tests, own, job, during: None }))
+        Ok(Some(Self {
+            dead: &reader.block.dead,
+            tests,
+            own,
+            job,
+            during: None,
+        }))
     }
 
     /// Narrows the cursor to the rows that pass, which it lists in `rows` unless all do.
@@ -106,8 +122,13 @@ impl<'a> Selector<'a> {
         rows: &'c mut Vec<u16>,
     ) -> Result<()> {
         let (mut mask, len) = ([1; VECTOR], cursor.len);
-        let dead = &self.dead[self.dead.partition_point(|&row| (row as usize) < cursor.start)..];
-        dead.iter().map(|&row| row as usize - cursor.start).take_while(|&row| row < len).for_each(|row| mask[row] = 0);
+        let dead = &self.dead[self
+            .dead
+            .partition_point(|&row| (row as usize) < cursor.start)..];
+        dead.iter()
+            .map(|&row| row as usize - cursor.start)
+            .take_while(|&row| row < len)
+            .for_each(|row| mask[row] = 0);
         for (field, passes) in &self.tests {
             keep_codes(&mut mask[..len], field.codes(cursor, scratch)?, passes);
         }
@@ -115,24 +136,51 @@ impl<'a> Selector<'a> {
             let cols = [Col::User, Col::Account, Col::Uid, Col::Source];
             keep(cursor, cols, &mut mask, |[user, account, owner, source]| {
                 // A uid in an imported log may be from another system, or have been given to someone else since.
-                let is_owner = *uid != 0 && owner == *uid && source < source_code(Source::Import(0));
+                let is_owner =
+                    *uid != 0 && owner == *uid && source < source_code(Source::Import(0));
                 users[user as usize] | accounts[account as usize] | is_owner
             })?;
         }
         if let Some(job) = self.job {
-            let cols = [Col::Id, Col::IdHigh, Col::ArrayIndex, Col::HetOffset, Col::RawId];
-            keep(cursor, cols, &mut mask, |[low, high, index, offset, raw]| {
-                let id = u64::from(high) << 32 | u64::from(low);
-                let leader = id.wrapping_sub(offset.saturating_sub(1).into());
-                match (job.array_index, job.het_offset) {
-                    (Some(wanted), _) => id == job.number && index.checked_sub(1) == Some(wanted),
-                    (_, Some(wanted)) => leader == job.number && offset.checked_sub(1) == Some(wanted),
-                    _ => [id, leader, id >> 32 << 32 | u64::from(low.wrapping_add(raw))].contains(&job.number),
-                }
-            })?;
+            let cols = [
+                Col::Id,
+                Col::IdHigh,
+                Col::ArrayIndex,
+                Col::HetOffset,
+                Col::RawId,
+            ];
+            keep(
+                cursor,
+                cols,
+                &mut mask,
+                |[low, high, index, offset, raw]| {
+                    let id = u64::from(high) << 32 | u64::from(low);
+                    let leader = id.wrapping_sub(offset.saturating_sub(1).into());
+                    match (job.array_index, job.het_offset) {
+                        (Some(wanted), _) => {
+                            id == job.number && index.checked_sub(1) == Some(wanted)
+                        }
+                        (_, Some(wanted)) => {
+                            leader == job.number && offset.checked_sub(1) == Some(wanted)
+                        }
+                        _ => [
+                            id,
+                            leader,
+                            id >> 32 << 32 | u64::from(low.wrapping_add(raw)),
+                        ]
+                        .contains(&job.number),
+                    }
+                },
+            )?;
         }
-        if let Some((from, to)) = self.during.map(seconds).filter(|_| mask[..len].contains(&1)) {
-            keep(cursor, TIMES, &mut mask, move |times| (times[0] < to) & (end_of(times) >= from))?;
+        if let Some((from, to)) = self
+            .during
+            .map(seconds)
+            .filter(|_| mask[..len].contains(&1))
+        {
+            keep(cursor, TIMES, &mut mask, move |times| {
+                (times[0] < to) & (end_of(times) >= from)
+            })?;
         }
         if mask[..len].contains(&0) {
             simd::positions(&mask, len, rows);
@@ -160,6 +208,8 @@ fn keep_codes(mask: &mut [u8], codes: &[u32; VECTOR], passes: &Test) {
             #[inline(always)]
             move || each.for_each(|(kept, &code)| *kept &= u8::from((code == only) == wanted)),
         ),
-        Test::Among(ref passes) => each.for_each(|(kept, &code)| *kept &= u8::from(passes[code as usize])),
+        Test::Among(ref passes) => {
+            each.for_each(|(kept, &code)| *kept &= u8::from(passes[code as usize]))
+        }
     }
 }

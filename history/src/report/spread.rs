@@ -28,7 +28,9 @@ impl Spread {
 
     #[inline]
     pub fn add(&mut self, value: u32) {
-        let Some(cells) = self.bins() else { return self.keep(value) };
+        let Some(cells) = self.bins() else {
+            return self.keep(value);
+        };
         cells[bin(value)] += 1;
         if value < cells[BINS] || value > cells[BINS + 1] {
             (cells[BINS], cells[BINS + 1]) = (cells[BINS].min(value), cells[BINS + 1].max(value));
@@ -51,8 +53,14 @@ impl Spread {
         }
         match (self.bins(), other.bins()) {
             (Some(ours), Some(theirs)) => {
-                ours[..BINS].iter_mut().zip(&*theirs).for_each(|(count, more)| *count += more);
-                (ours[BINS], ours[BINS + 1]) = (ours[BINS].min(theirs[BINS]), ours[BINS + 1].max(theirs[BINS + 1]));
+                ours[..BINS]
+                    .iter_mut()
+                    .zip(&*theirs)
+                    .for_each(|(count, more)| *count += more);
+                (ours[BINS], ours[BINS + 1]) = (
+                    ours[BINS].min(theirs[BINS]),
+                    ours[BINS + 1].max(theirs[BINS + 1]),
+                );
             }
             _ => other.cells.into_iter().for_each(|value| self.add(value)),
         }
@@ -73,7 +81,10 @@ impl Spread {
             let index = rank(self.cells.len() as u64).checked_sub(1)?;
             return Some(*self.cells.select_nth_unstable(index as usize).1);
         };
-        let (rank, mut seen) = (rank(cells[..BINS].iter().map(|&count| u64::from(count)).sum()), 0);
+        let (rank, mut seen) = (
+            rank(cells[..BINS].iter().map(|&count| u64::from(count)).sum()),
+            0,
+        );
         let reached = cells.iter().position(|&count| {
             seen += u64::from(count);
             seen >= rank
@@ -88,7 +99,10 @@ mod tests {
 
     #[test]
     fn a_bin_is_within_one_percent_of_its_values() {
-        for value in (0..70_000).chain((16..32).flat_map(|bit| [(1 << bit) - 1, 1 << bit])).chain([u32::MAX]) {
+        for value in (0..70_000)
+            .chain((16..32).flat_map(|bit| [(1 << bit) - 1, 1 << bit]))
+            .chain([u32::MAX])
+        {
             assert!(bin(value) < BINS);
             assert!(middle(bin(value)).abs_diff(value) <= value / 128, "{value}");
         }

@@ -37,9 +37,15 @@ impl Totals {
                 self.spreads.resize_with(slot_count, Spread::default);
                 if let [slot] = *slots {
                     let spread = &mut self.spreads[slot as usize];
-                    return values.iter().filter(|value| is_known(**value)).for_each(|&value| spread.add(value as u32));
+                    return values
+                        .iter()
+                        .filter(|value| is_known(**value))
+                        .for_each(|&value| spread.add(value as u32));
                 }
-                let known = slots.iter().zip(values).filter(|(_, value)| is_known(**value));
+                let known = slots
+                    .iter()
+                    .zip(values)
+                    .filter(|(_, value)| is_known(**value));
                 known.for_each(|(&slot, &value)| self.spreads[slot as usize].add(value as u32));
             }
             Tally::Least(..) => self.fold(values, slots, slot_count, least),
@@ -49,7 +55,13 @@ impl Totals {
     }
 
     #[inline]
-    fn fold(&mut self, values: &[f64], slots: &[u32], slot_count: usize, combine: impl Fn(f64, f64) -> f64 + Copy) {
+    fn fold(
+        &mut self,
+        values: &[f64],
+        slots: &[u32],
+        slot_count: usize,
+        combine: impl Fn(f64, f64) -> f64 + Copy,
+    ) {
         self.numbers.resize(slot_count, MISSING);
         let (totals, mut done) = (self.numbers.as_mut_slice(), 0);
         if let [slot] = *slots {
@@ -59,7 +71,12 @@ impl Totals {
         if slot_count <= MOST_SLOTS_WITH_LANES {
             self.lanes.resize(slot_count, [MISSING; LANES]);
             let lanes = self.lanes.as_mut_slice();
-            for (slots, values) in slots.as_chunks::<LANES>().0.iter().zip(values.as_chunks::<LANES>().0) {
+            for (slots, values) in slots
+                .as_chunks::<LANES>()
+                .0
+                .iter()
+                .zip(values.as_chunks::<LANES>().0)
+            {
                 for lane in 0..LANES {
                     let total = &mut lanes[slots[lane] as usize][lane];
                     *total = combine(*total, values[lane]);
@@ -74,7 +91,8 @@ impl Totals {
 
     /// Brings each slot's lanes into its number, once a thread has seen its last block.
     pub fn gather(&mut self, tally: Tally) {
-        self.numbers.resize(self.numbers.len().max(self.lanes.len()), MISSING);
+        self.numbers
+            .resize(self.numbers.len().max(self.lanes.len()), MISSING);
         for (total, lanes) in self.numbers.iter_mut().zip(self.lanes.drain(..)) {
             *total = lanes.into_iter().fold(*total, combiner(tally));
         }
@@ -99,12 +117,21 @@ impl Totals {
     }
 
     /// `groups` and `slots` give the number here of each of the other's.
-    pub fn merge(&mut self, tally: Tally, other: Self, (groups, slots): (&[u32], &[u32]), slot_count: usize) {
+    pub fn merge(
+        &mut self,
+        tally: Tally,
+        other: Self,
+        (groups, slots): (&[u32], &[u32]),
+        slot_count: usize,
+    ) {
         let names = self.names.adopt(&other.names);
         let combine = combiner(tally);
         let pairs = self.pairs.adopt(&other.pairs, groups, &names);
-        let (places, count) =
-            if let Tally::First(_) = tally { (&*pairs, self.pairs.list.len()) } else { (slots, slot_count) };
+        let (places, count) = if let Tally::First(_) = tally {
+            (&*pairs, self.pairs.list.len())
+        } else {
+            (slots, slot_count)
+        };
         self.numbers.resize(count, MISSING);
         for (number, &place) in other.numbers.into_iter().zip(places) {
             self.numbers[place as usize] = combine(self.numbers[place as usize], number);
@@ -117,7 +144,10 @@ impl Totals {
             self.active.resize_with(slot_count, Vec::new);
             for (names, mut word) in names.chunks(64).zip(words.iter().copied()) {
                 while word != 0 {
-                    set(&mut self.active[slot as usize], names[word.trailing_zeros() as usize]);
+                    set(
+                        &mut self.active[slot as usize],
+                        names[word.trailing_zeros() as usize],
+                    );
                     word &= word - 1;
                 }
             }
@@ -132,12 +162,22 @@ impl Totals {
                     let unnamed = words.first().map_or(0, |word| *word as u32 & 1);
                     words.iter().map(|word| word.count_ones()).sum::<u32>() - unnamed
                 });
-                self.numbers = counts.map(|count| if count > 0 { count.into() } else { MISSING }).collect();
+                self.numbers = counts
+                    .map(|count| if count > 0 { count.into() } else { MISSING })
+                    .collect();
             }
             Tally::First(_) => {
                 groups.reserve_slots(timeline.buckets.len());
-                for (&(group, name), first) in self.pairs.list.iter().zip(std::mem::take(&mut self.numbers)) {
-                    if let Some(segment) = timeline.at(first as i64).filter(|_| name != 0 && is_known(first)) {
+                for (&(group, name), first) in self
+                    .pairs
+                    .list
+                    .iter()
+                    .zip(std::mem::take(&mut self.numbers))
+                {
+                    if let Some(segment) = timeline
+                        .at(first as i64)
+                        .filter(|_| name != 0 && is_known(first))
+                    {
                         let slot = groups.slot(group, segment.bucket) as usize;
                         self.numbers.resize(groups.slot_count(), MISSING);
                         self.numbers[slot] += 1.0;
@@ -149,16 +189,27 @@ impl Totals {
     }
 
     pub fn number(&self, slot: usize) -> Option<f64> {
-        self.numbers.get(slot).copied().filter(|&number| is_known(number))
+        self.numbers
+            .get(slot)
+            .copied()
+            .filter(|&number| is_known(number))
     }
 
     pub fn has(&self, slot: usize) -> bool {
-        self.number(slot).is_some() || self.spreads.get(slot).is_some_and(|spread| !spread.is_empty())
+        self.number(slot).is_some()
+            || self
+                .spreads
+                .get(slot)
+                .is_some_and(|spread| !spread.is_empty())
     }
 
     pub fn bytes(&self) -> usize {
         let spreads: usize = self.spreads.iter().map(Spread::bytes).sum();
-        let active: usize = self.active.iter().map(|words| 24 + words.capacity() * 8).sum();
+        let active: usize = self
+            .active
+            .iter()
+            .map(|words| 24 + words.capacity() * 8)
+            .sum();
         self.numbers.capacity() * 8 + self.pairs.bytes() + spreads + active
     }
 }
@@ -170,7 +221,10 @@ fn reduce(values: &[f64], combine: impl Fn(f64, f64) -> f64 + Copy) -> f64 {
         move || {
             let mut lanes = [MISSING; 32];
             for chunk in chunks {
-                lanes.iter_mut().zip(chunk).for_each(|(lane, &value)| *lane = combine(*lane, value));
+                lanes
+                    .iter_mut()
+                    .zip(chunk)
+                    .for_each(|(lane, &value)| *lane = combine(*lane, value));
             }
             lanes
         },

@@ -14,7 +14,14 @@ use crate::{Attempt, Ending, Waited};
 const PREFIX: &str = ",spulse/";
 /// The last item, which says that the row and the others are all there is to know.
 const END: &str = ",spulse/export=1";
-const ESCAPED: &AsciiSet = &CONTROLS.add(b' ').add(b'%').add(b',').add(b';').add(b'=').add(b'|').add(b'"');
+const ESCAPED: &AsciiSet = &CONTROLS
+    .add(b' ')
+    .add(b'%')
+    .add(b',')
+    .add(b';')
+    .add(b'=')
+    .add(b'|')
+    .add(b'"');
 
 /// Each text with its key, and whether its column reads back the same.
 fn texts<'a, 'b>(a: &'b mut Attempt<'a>) -> [(&'static str, bool, &'b mut &'a str); 15] {
@@ -30,8 +37,16 @@ fn texts<'a, 'b>(a: &'b mut Attempt<'a>) -> [(&'static str, bool, &'b mut &'a st
         ("user", is_word(a.user) && !a.user.is_empty(), &mut a.user),
         ("name", is_word(a.name), &mut a.name),
         ("state", is_state(a.state), &mut a.state),
-        ("nodes", shows_nodes || a.node_list.is_empty(), &mut a.node_list),
-        ("gpu_type", a.gpu_type.is_empty() || has_gpus && is_gpu_type(a.gpu_type), &mut a.gpu_type),
+        (
+            "nodes",
+            shows_nodes || a.node_list.is_empty(),
+            &mut a.node_list,
+        ),
+        (
+            "gpu_type",
+            a.gpu_type.is_empty() || has_gpus && is_gpu_type(a.gpu_type),
+            &mut a.gpu_type,
+        ),
         ("project", a.project.is_empty(), &mut a.project),
         ("department", a.department.is_empty(), &mut a.department),
         ("wckey", a.wckey.is_empty(), &mut a.wckey),
@@ -42,26 +57,58 @@ fn texts<'a, 'b>(a: &'b mut Attempt<'a>) -> [(&'static str, bool, &'b mut &'a st
 
 pub fn write(out: &mut String, a: &Attempt) -> fmt::Result {
     let mut item = |key: &str, is_needed: bool, value: &dyn Display| {
-        if is_needed { write!(out, "{PREFIX}{key}={value}") } else { Ok(()) }
+        if is_needed {
+            write!(out, "{PREFIX}{key}={value}")
+        } else {
+            Ok(())
+        }
     };
     for (key, is_shown, text) in texts(&mut { *a }) {
         item(key, !is_shown, &utf8_percent_encode(text, ESCAPED))?;
     }
     let is_open = a.ending == Ending::Open;
-    item("raw_id", a.raw_id.is_some() != a.array_index.is_some(), &Or(a.raw_id, ""))?;
+    item(
+        "raw_id",
+        a.raw_id.is_some() != a.array_index.is_some(),
+        &Or(a.raw_id, ""),
+    )?;
     item("submit", a.submit_time.is_none(), &"")?;
     item("open_at", is_open, &a.end_time)?;
-    item("suspended", is_open && a.suspended_seconds > 0, &a.suspended_seconds)?;
+    item(
+        "suspended",
+        is_open && a.suspended_seconds > 0,
+        &a.suspended_seconds,
+    )?;
     item("lost", a.ending == Ending::Lost, &true)?;
     item("continues", a.continues, &true)?;
     item("followed", a.followed, &true)?;
     item("backfilled", a.backfilled.is_some(), &Or(a.backfilled, ""))?;
-    item("milli_gpus", a.milli_gpus.is_none_or(|milli| milli % 1000 > 0), &Or(a.milli_gpus, ""))?;
+    item(
+        "milli_gpus",
+        a.milli_gpus.is_none_or(|milli| milli % 1000 > 0),
+        &Or(a.milli_gpus, ""),
+    )?;
     item("memory_mib", a.memory_mib == Some(0), &0)?;
-    let used = [("cpu_ms", a.used.cpu_ms), ("peak_mib", a.used.peak_memory_mib), ("gpu_ms", a.used.gpu_ms)];
-    used.into_iter().try_for_each(|(key, value)| item(key, value.is_some(), &Or(value, "")))?;
-    if let Some(Waited { held, dependency, limit, priority, resources }) = a.waited {
-        item("waited", true, &format_args!("{held}:{dependency}:{limit}:{priority}:{resources}"))?;
+    let used = [
+        ("cpu_ms", a.used.cpu_ms),
+        ("peak_mib", a.used.peak_memory_mib),
+        ("gpu_ms", a.used.gpu_ms),
+    ];
+    used.into_iter()
+        .try_for_each(|(key, value)| item(key, value.is_some(), &Or(value, "")))?;
+    if let Some(Waited {
+        held,
+        dependency,
+        limit,
+        priority,
+        resources,
+    }) = a.waited
+    {
+        item(
+            "waited",
+            true,
+            &format_args!("{held}:{dependency}:{limit}:{priority}:{resources}"),
+        )?;
     }
     out.write_str(END)
 }
@@ -73,15 +120,24 @@ impl<'a> Extras<'a> {
     /// None if the row is not from an export.
     #[inline]
     pub fn of(req_tres: &'a str) -> Option<Self> {
-        let items = req_tres.strip_suffix(END)?.split(PREFIX).skip(1).filter_map(|item| item.split_once('='));
-        Some(Self(items.map(|(key, value)| (key, percent_decode_str(value).decode_utf8_lossy())).collect()))
+        let items = req_tres
+            .strip_suffix(END)?
+            .split(PREFIX)
+            .skip(1)
+            .filter_map(|item| item.split_once('='));
+        Some(Self(
+            items
+                .map(|(key, value)| (key, percent_decode_str(value).decode_utf8_lossy()))
+                .collect(),
+        ))
     }
 
     /// Makes what the columns gave into the attempt that was exported, or says which item is wrong.
     pub fn restore<'b>(&'b self, a: &mut Attempt<'b>) -> Result<(), String> {
         (a.continues, a.followed) = (false, false);
         for (key, value) in &self.0 {
-            set(a, key, value).ok_or_else(|| format!("ReqTRES has a bad item, spulse/{}", key.escape_debug()))?;
+            set(a, key, value)
+                .ok_or_else(|| format!("ReqTRES has a bad item, spulse/{}", key.escape_debug()))?;
         }
         Ok(())
     }
@@ -89,7 +145,11 @@ impl<'a> Extras<'a> {
 
 fn set<'a>(a: &mut Attempt<'a>, key: &str, value: &'a str) -> Option<()> {
     fn optional<T: FromStr>(value: &str) -> Option<Option<T>> {
-        if value.is_empty() { Some(None) } else { value.parse().ok().map(Some) }
+        if value.is_empty() {
+            Some(None)
+        } else {
+            value.parse().ok().map(Some)
+        }
     }
     match key {
         "raw_id" => a.raw_id = optional(value)?,
@@ -106,9 +166,18 @@ fn set<'a>(a: &mut Attempt<'a>, key: &str, value: &'a str) -> Option<()> {
         "peak_mib" => a.used.peak_memory_mib = optional(value)?,
         "gpu_ms" => a.used.gpu_ms = optional(value)?,
         "waited" => {
-            let seconds: Vec<u32> = value.split(':').map(|part| part.parse().ok()).collect::<Option<_>>()?;
+            let seconds: Vec<u32> = value
+                .split(':')
+                .map(|part| part.parse().ok())
+                .collect::<Option<_>>()?;
             let [held, dependency, limit, priority, resources] = seconds.try_into().ok()?;
-            a.waited = Some(Waited { held, dependency, limit, priority, resources });
+            a.waited = Some(Waited {
+                held,
+                dependency,
+                limit,
+                priority,
+                resources,
+            });
         }
         _ => *texts(a).into_iter().find(|(known, ..)| *known == key)?.2 = value,
     }

@@ -31,34 +31,74 @@ pub fn write(out: &mut String, attempt: &Attempt, layout: Layout) {
 
 fn line(out: &mut String, a: &Attempt, layout: Layout) -> fmt::Result {
     if layout == Layout::Full {
-        out.push_str(a.backfilled.map_or("", |backfilled| if backfilled { "SchedBackfill" } else { "SchedMain" }));
-        let cpu = a.used.cpu_ms.map(|ms| format!("{}.{:03}", Clock(ms / 1000), ms % 1000));
+        out.push_str(a.backfilled.map_or("", |backfilled| {
+            if backfilled {
+                "SchedBackfill"
+            } else {
+                "SchedMain"
+            }
+        }));
+        let cpu = a
+            .used
+            .cpu_ms
+            .map(|ms| format!("{}.{:03}", Clock(ms / 1000), ms % 1000));
         let memory = a.used.peak_memory_mib.map(|mib| format!("mem={mib}M"));
-        write!(out, "|{}|{}|{}|{}|", Or(cpu, ""), Or(memory, ""), Word(a.wckey), Word(a.reservation))?;
+        write!(
+            out,
+            "|{}|{}|{}|{}|",
+            Or(cpu, ""),
+            Or(memory, ""),
+            Word(a.wckey),
+            Word(a.reservation)
+        )?;
     }
     let [cluster, partition, qos, account, group, user] =
         [a.cluster, a.partition, a.qos, a.account, a.group, a.user].map(Word);
     let raw = a.raw_id.map_or(a.job_id, u64::from);
-    write!(out, "{}|{raw}|{cluster}|{partition}|{qos}|{account}|{group}||{user}|{}|", a.id(), Or(a.uid, ""))?;
+    write!(
+        out,
+        "{}|{raw}|{cluster}|{partition}|{qos}|{account}|{group}||{user}|{}|",
+        a.id(),
+        Or(a.uid, "")
+    )?;
 
     // Slurm shows a job that ended without starting as one that started at its end, on no nodes.
     let end = (a.ending != Ending::Open).then_some(a.end_time);
     // XDMoD needs a submit time.
-    for time in [a.submit_time.or(Some(a.key().submit_time)), a.eligible_time, a.start_time.or(end), end] {
-        let time = time.and_then(|time| Timestamp::from_second(time).ok()).map(|time| Offset::UTC.to_datetime(time));
+    for time in [
+        a.submit_time.or(Some(a.key().submit_time)),
+        a.eligible_time,
+        a.start_time.or(end),
+        end,
+    ] {
+        let time = time
+            .and_then(|time| Timestamp::from_second(time).ok())
+            .map(|time| Offset::UTC.to_datetime(time));
         write!(out, "{}|", Or(time, "Unknown"))?;
     }
     let run = Clock(a.run_seconds().unwrap_or(0) as u64);
-    let state = if is_state(a.state) { a.state } else { "UNKNOWN" };
+    let state = if is_state(a.state) {
+        a.state
+    } else {
+        "UNKNOWN"
+    };
     let memory = Or(a.memory_mib.map(|mib| format!("{mib}M")), "");
-    write!(out, "{run}|{}:{}|{state}|{}|{}|{}|{memory}|", a.exit_code, a.signal, a.nodes, a.cpus, a.cpus)?;
+    write!(
+        out,
+        "{run}|{}:{}|{state}|{}|{}|{}|{memory}|",
+        a.exit_code, a.signal, a.nodes, a.cpus, a.cpus
+    )?;
 
     let from = out.len();
     if let Some(billing) = a.billing {
         write!(out, "billing={billing},")?;
     }
     write!(out, "cpu={}", a.cpus)?;
-    if let Some(gpus) = a.milli_gpus.map(|milli| milli / 1000).filter(|gpus| *gpus > 0) {
+    if let Some(gpus) = a
+        .milli_gpus
+        .map(|milli| milli / 1000)
+        .filter(|gpus| *gpus > 0)
+    {
         if is_gpu_type(a.gpu_type) {
             write!(out, ",gres/gpu:{}={gpus}", a.gpu_type)?;
         }
@@ -76,8 +116,17 @@ fn line(out: &mut String, a: &Attempt, layout: Layout) -> fmt::Result {
     if a.start_time.is_some() {
         out.extend_from_within(resources);
     }
-    let limit = Or(a.time_limit_seconds.map(|seconds| Clock(seconds.into())), "UNLIMITED");
-    let nodes = a.start_time.map_or(NO_NODES, |_| if a.node_list == NO_NODES { "" } else { a.node_list });
+    let limit = Or(
+        a.time_limit_seconds.map(|seconds| Clock(seconds.into())),
+        "UNLIMITED",
+    );
+    let nodes = a.start_time.map_or(NO_NODES, |_| {
+        if a.node_list == NO_NODES {
+            ""
+        } else {
+            a.node_list
+        }
+    });
     write!(out, "|{limit}|{}|", Word(nodes))?;
     // The name comes last, so it may hold the separator.
     out.extend(a.name.chars().map(|c| if c.is_control() { ' ' } else { c }));
@@ -85,11 +134,17 @@ fn line(out: &mut String, a: &Attempt, layout: Layout) -> fmt::Result {
 }
 
 fn is_state(text: &str) -> bool {
-    text.len() > 3 && text.bytes().all(|byte| byte.is_ascii_uppercase() || byte == b'_')
+    text.len() > 3
+        && text
+            .bytes()
+            .all(|byte| byte.is_ascii_uppercase() || byte == b'_')
 }
 
 fn is_gpu_type(text: &str) -> bool {
-    !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_graphic() && !b",=|".contains(&byte))
+    !text.is_empty()
+        && text
+            .bytes()
+            .all(|byte| byte.is_ascii_graphic() && !b",=|".contains(&byte))
 }
 
 fn breaks(c: char) -> bool {
@@ -101,7 +156,11 @@ struct Word<'a>(&'a str);
 
 impl Display for Word<'_> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        if self.0.contains(breaks) { f.write_str(&self.0.replace(breaks, "_")) } else { f.write_str(self.0) }
+        if self.0.contains(breaks) {
+            f.write_str(&self.0.replace(breaks, "_"))
+        } else {
+            f.write_str(self.0)
+        }
     }
 }
 
@@ -112,7 +171,13 @@ impl Display for Clock {
         if self.0 >= 86_400 {
             write!(f, "{}-", self.0 / 86_400)?;
         }
-        write!(f, "{:02}:{:02}:{:02}", self.0 / 3600 % 24, self.0 / 60 % 60, self.0 % 60)
+        write!(
+            f,
+            "{:02}:{:02}:{:02}",
+            self.0 / 3600 % 24,
+            self.0 / 60 % 60,
+            self.0 % 60
+        )
     }
 }
 

@@ -23,7 +23,11 @@ fn write(holdings: &Holdings<Interval>) -> Changes {
 
 /// A cluster has one size at a time, and a node one outage.
 fn subject(interval: &Interval) -> (&str, &str, bool) {
-    (&interval.cluster, &interval.node, interval.condition == Condition::Installed)
+    (
+        &interval.cluster,
+        &interval.node,
+        interval.condition == Condition::Installed,
+    )
 }
 
 /// All imported intervals, cut so that none overlaps another of its subject.
@@ -31,7 +35,9 @@ pub fn imported_intervals(store: &dyn Read) -> Result<Vec<Interval>> {
     let mut intervals: Vec<_> = read(store)?.0.into_values().flatten().collect();
     intervals.sort_by(|a, b| a.identity().cmp(&b.identity()).then(rank(b).cmp(&rank(a))));
     intervals.dedup_by(|a, b| a.identity() == b.identity());
-    intervals.sort_by(|a, b| (subject(a), a.start_time, a.open).cmp(&(subject(b), b.start_time, b.open)));
+    intervals.sort_by(|a, b| {
+        (subject(a), a.start_time, a.open).cmp(&(subject(b), b.start_time, b.open))
+    });
     for run in intervals.chunk_by_mut(|a, b| subject(a) == subject(b)) {
         let mut reached = i64::MIN;
         for index in 0..run.len() {
@@ -39,7 +45,11 @@ pub fn imported_intervals(store: &dyn Read) -> Result<Vec<Interval>> {
             let interval = &mut run[index];
             if interval.open && interval.condition != Condition::Installed {
                 // It was over when the next began. If it begins inside another, that one has its real end.
-                let end = if interval.start_time < reached { interval.start_time } else { next };
+                let end = if interval.start_time < reached {
+                    interval.start_time
+                } else {
+                    next
+                };
                 interval.end_time = interval.end_time.min(end);
             }
             interval.start_time = interval.start_time.max(reached);
@@ -51,14 +61,21 @@ pub fn imported_intervals(store: &dyn Read) -> Result<Vec<Interval>> {
 }
 
 /// Counts an import's intervals, and returns the changes that store them.
-pub fn add(store: &dyn Read, intervals: &[Interval], import: u32, outcome: &mut Outcome) -> Result<Changes> {
+pub fn add(
+    store: &dyn Read,
+    intervals: &[Interval],
+    import: u32,
+    outcome: &mut Outcome,
+) -> Result<Changes> {
     if intervals.is_empty() {
         return Ok(Changes::new());
     }
     let mut holdings = read(store)?;
     let mut best = HashMap::default();
     for old in holdings.0.values().flatten() {
-        best.entry(old.identity()).and_modify(|best| *best = rank(old).max(*best)).or_insert(rank(old));
+        best.entry(old.identity())
+            .and_modify(|best| *best = rank(old).max(*best))
+            .or_insert(rank(old));
     }
     for interval in intervals {
         match best.get(&interval.identity()) {
@@ -71,9 +88,18 @@ pub fn add(store: &dyn Read, intervals: &[Interval], import: u32, outcome: &mut 
         }
         best.insert(interval.identity(), rank(interval));
     }
-    let mut new: HashMap<_, _> = intervals.iter().map(|interval| (encode(interval), interval)).collect();
+    let mut new: HashMap<_, _> = intervals
+        .iter()
+        .map(|interval| (encode(interval), interval))
+        .collect();
     holdings.share(import, |_, old| new.remove(&encode(old)).is_some());
-    holdings.insert(vec![import], intervals.iter().filter_map(|each| new.remove(&encode(each)).cloned()).collect());
+    holdings.insert(
+        vec![import],
+        intervals
+            .iter()
+            .filter_map(|each| new.remove(&encode(each)).cloned())
+            .collect(),
+    );
     Ok(write(&holdings))
 }
 
@@ -95,19 +121,47 @@ pub fn undo(store: &dyn Read, import: u32, undone: &mut Undone) -> Result<Change
 
 pub fn rename(store: &dyn Read, from: &str, to: &str) -> Result<Changes> {
     let mut holdings = read(store)?;
-    holdings.0.values_mut().flatten().filter(|each| each.cluster == from).for_each(|each| each.cluster = to.into());
+    holdings
+        .0
+        .values_mut()
+        .flatten()
+        .filter(|each| each.cluster == from)
+        .for_each(|each| each.cluster = to.into());
     Ok(write(&holdings))
 }
 
 /// The clusters under which other imports have most of one cluster's new intervals, or little else, and how many.
-pub fn twins(store: &dyn Read, new: &[Interval], import: u32, cluster: &str) -> Result<HashMap<String, u64>> {
+pub fn twins(
+    store: &dyn Read,
+    new: &[Interval],
+    import: u32,
+    cluster: &str,
+) -> Result<HashMap<String, u64>> {
     fn look(each: &Interval) -> (&str, Condition, i64, u64) {
-        (&each.node, each.condition, each.start_time, each.cpus.to_bits())
+        (
+            &each.node,
+            each.condition,
+            each.start_time,
+            each.cpus.to_bits(),
+        )
     }
-    let new: HashSet<_> = new.iter().filter(|each| each.cluster == cluster).map(look).collect();
-    let holdings = if new.is_empty() { Holdings::default() } else { read(store)? };
+    let new: HashSet<_> = new
+        .iter()
+        .filter(|each| each.cluster == cluster)
+        .map(look)
+        .collect();
+    let holdings = if new.is_empty() {
+        Holdings::default()
+    } else {
+        read(store)?
+    };
     let mut stored = HashMap::<_, HashSet<_>>::default();
-    for old in holdings.0.iter().filter(|(imports, _)| **imports != [import]).flat_map(|(_, all)| all) {
+    for old in holdings
+        .0
+        .iter()
+        .filter(|(imports, _)| **imports != [import])
+        .flat_map(|(_, all)| all)
+    {
         stored.entry(&old.cluster).or_default().insert(look(old));
     }
     let twins = stored.into_iter().filter_map(|(cluster, old)| {

@@ -23,37 +23,67 @@ pub fn mark(shelf: &Shelf, batch: &Batch, entries: &[Entry], marks: &mut Batch) 
     let Some(first) = entries.first().map(row) else {
         return Ok(());
     };
-    let (cluster, own) = (batch.name(Col::Cluster, first[Col::Cluster]), first[Col::Source]);
-    let (is_uniform, last_end) = entries
+    let (cluster, own) = (
+        batch.name(Col::Cluster, first[Col::Cluster]),
+        first[Col::Source],
+    );
+    let (is_uniform, last_end) =
+        entries
+            .iter()
+            .map(row)
+            .fold((true, 0), |(is_uniform, end), row| {
+                (
+                    is_uniform && row[Col::Source] == own,
+                    row.end_time().max(end),
+                )
+            });
+    for (index, block) in shelf
+        .blocks
         .iter()
-        .map(row)
-        .fold((true, 0), |(is_uniform, end), row| (is_uniform && row[Col::Source] == own, row.end_time().max(end)));
-    for (index, block) in shelf.blocks.iter().enumerate().filter(|(_, block)| block.cluster == cluster) {
+        .enumerate()
+        .filter(|(_, block)| block.cluster == cluster)
+    {
         let is_own = is_uniform && block.range(Col::Source) == (own, own);
         if is_own || !has_imports(block) || block.first_time() > last_end + LONGEST_PAUSE_SECONDS {
             continue;
         }
         let mut new = HashMap::<_, Vec<u32>>::default();
-        let until = (block.last_time + LONGEST_PAUSE_SECONDS).try_into().unwrap_or(u32::MAX);
+        let until = (block.last_time + LONGEST_PAUSE_SECONDS)
+            .try_into()
+            .unwrap_or(u32::MAX);
         for entry in submitted_in(entries, (0, until)) {
-            if (block.ids.0..=block.ids.1).contains(&row(entry).wide(Col::Id)) && row(entry).import().is_some() {
-                new.entry(job_of(entry.submission)).or_default().push(entry.index);
+            if (block.ids.0..=block.ids.1).contains(&row(entry).wide(Col::Id))
+                && row(entry).import().is_some()
+            {
+                new.entry(job_of(entry.submission))
+                    .or_default()
+                    .push(entry.index);
             }
         }
         if new.is_empty() {
             continue;
         }
         let stored = shelf.jobs(index, |job| new.contains_key(&job))?;
-        for (at, old) in (0..).zip(&stored.rows).filter(|(_, old)| old.import().is_some()) {
+        for (at, old) in (0..)
+            .zip(&stored.rows)
+            .filter(|(_, old)| old.import().is_some())
+        {
             for &new in &new[&job_of(old.submission())] {
                 let mut pair = [stored.attempt(at), batch.attempt(new)];
                 pair.sort_by_key(|attempt| attempt.key().submit_time);
                 let [earlier, later] = pair;
                 if earlier.source != later.source && follows(&later, &earlier) {
-                    let followed = Attempt { followed: true, ..stub(&earlier, later.source) };
-                    let continues = Attempt { continues: true, ..stub(&later, earlier.source) };
-                    for (mark, _) in
-                        [(followed, earlier.followed), (continues, later.continues)].iter().filter(|m| !m.1)
+                    let followed = Attempt {
+                        followed: true,
+                        ..stub(&earlier, later.source)
+                    };
+                    let continues = Attempt {
+                        continues: true,
+                        ..stub(&later, earlier.source)
+                    };
+                    for (mark, _) in [(followed, earlier.followed), (continues, later.continues)]
+                        .iter()
+                        .filter(|m| !m.1)
                     {
                         marks.push(mark).expect("its times came from a row");
                     }
@@ -66,14 +96,32 @@ pub fn mark(shelf: &Shelf, batch: &Batch, entries: &[Entry], marks: &mut Batch) 
 
 /// Makes the marks that are missing, as they are when an undo has handed attempts to other imports.
 pub fn mark_all(store: &impl Store) -> Result<()> {
-    let (mut shelf, mut done, mut marks) = (Shelf::open(store, Space::Blocks)?, Vec::new(), Batch::default());
-    while let Some((_, _, mut batch)) = next(&shelf, &mut done, &has_imports, &|row| !row.has(flag::SUCCEEDED))? {
-        let Batch { rows, dictionaries, .. } = &mut batch;
+    let (mut shelf, mut done, mut marks) = (
+        Shelf::open(store, Space::Blocks)?,
+        Vec::new(),
+        Batch::default(),
+    );
+    while let Some((_, _, mut batch)) = next(&shelf, &mut done, &has_imports, &|row| {
+        !row.has(flag::SUCCEEDED)
+    })? {
+        let Batch {
+            rows, dictionaries, ..
+        } = &mut batch;
         rows.retain(|row| row.attempt(dictionaries).was_interrupted());
-        mark(&shelf, &batch, &sort(&batch, 0..batch.rows.len() as u32).concat(), &mut marks)?;
+        mark(
+            &shelf,
+            &batch,
+            &sort(&batch, 0..batch.rows.len() as u32).concat(),
+            &mut marks,
+        )?;
     }
     let resolution = merge(&mut shelf, &mut marks, Originals::OfSeveralSources)?;
-    store.commit(save(store, [shelf, Shelf::open(store, Space::Originals)?], marks, resolution)?)
+    store.commit(save(
+        store,
+        [shelf, Shelf::open(store, Space::Originals)?],
+        marks,
+        resolution,
+    )?)
 }
 
 pub fn is_mark(row: &Row) -> bool {
@@ -85,7 +133,11 @@ pub fn is_mark(row: &Row) -> bool {
 pub fn drop_stray_marks(rows: &mut Vec<Row>) {
     if rows.iter().any(is_mark) {
         let attempt = |row: &Row| (row.submission(), row[Col::Wait]);
-        let real: HashSet<_> = rows.iter().filter(|row| !is_mark(row)).map(attempt).collect();
+        let real: HashSet<_> = rows
+            .iter()
+            .filter(|row| !is_mark(row))
+            .map(attempt)
+            .collect();
         rows.retain(|row| real.contains(&attempt(row)));
     }
 }
@@ -104,7 +156,14 @@ fn follows(later: &Attempt, earlier: &Attempt) -> bool {
 
 /// The least that names an attempt. Merging keeps everything else from the full record.
 fn stub<'a>(attempt: &Attempt<'a>, source: Source) -> Attempt<'a> {
-    let Attempt { cluster, job_id, array_index, raw_id, start_time, .. } = *attempt;
+    let Attempt {
+        cluster,
+        job_id,
+        array_index,
+        raw_id,
+        start_time,
+        ..
+    } = *attempt;
     let submit_time = Some(attempt.key().submit_time);
     Attempt {
         cluster,

@@ -75,7 +75,10 @@ impl Import {
     }
 
     fn change(&self) -> (Vec<u8>, Option<Vec<u8>>) {
-        (Space::Imports.key(&[self.number.into()]), Some(encode(self)))
+        (
+            Space::Imports.key(&[self.number.into()]),
+            Some(encode(self)),
+        )
     }
 }
 
@@ -91,7 +94,11 @@ pub struct Add {
 impl Add {
     fn source(self) -> Source {
         // A record that two imports have is the earlier one's, so a dry run must rank as the latest.
-        Source::Import(if self.dry_run { u32::MAX - 2 } else { self.import })
+        Source::Import(if self.dry_run {
+            u32::MAX - 2
+        } else {
+            self.import
+        })
     }
 }
 
@@ -102,14 +109,31 @@ pub fn imports(store: &dyn Read) -> Result<Vec<Import>> {
 
 /// The clusters that have sealed attempts or imported intervals.
 pub fn stored_clusters(store: &dyn Read) -> Result<BTreeSet<String>> {
-    let blocks = Shelf::open(store, Space::Blocks)?.blocks.into_iter().map(|block| block.cluster);
-    Ok(blocks.chain(imported_intervals(store)?.into_iter().map(|interval| interval.cluster)).collect())
+    let blocks = Shelf::open(store, Space::Blocks)?
+        .blocks
+        .into_iter()
+        .map(|block| block.cluster);
+    Ok(blocks
+        .chain(
+            imported_intervals(store)?
+                .into_iter()
+                .map(|interval| interval.cluster),
+        )
+        .collect())
 }
 
 /// Gives a new import its number.
 pub fn begin_import(store: &impl Store, label: &str, time: i64) -> Result<u32> {
     let number = imports(store)?.last().map_or(1, |import| import.number + 1);
-    store.commit(vec![Import { number, label: label.into(), time, ..Import::default() }.change()])?;
+    store.commit(vec![
+        Import {
+            number,
+            label: label.into(),
+            time,
+            ..Import::default()
+        }
+        .change(),
+    ])?;
     Ok(number)
 }
 
@@ -127,10 +151,22 @@ pub fn add(store: &impl Store, mut batch: Batch, add: Add) -> Result<Outcome> {
     let repeats = Repeats::take(store, &shelf, &mut batch, source)?;
     let given = batch.rows.len();
     let mut resolution = merge(&mut shelf, &mut batch, Originals::OfSeveralSources)?;
-    for (code, entries) in (0..).zip(&resolution.clusters).filter(|(_, entries)| !entries.is_empty()) {
-        shift::check(&shelf, batch.name(Col::Cluster, code), &batch, entries, source)?;
+    for (code, entries) in (0..)
+        .zip(&resolution.clusters)
+        .filter(|(_, entries)| !entries.is_empty())
+    {
+        shift::check(
+            &shelf,
+            batch.name(Col::Cluster, code),
+            &batch,
+            entries,
+            source,
+        )?;
     }
-    let mut outcome = Outcome { known: resolution.outcome.known + repeats.count, ..resolution.outcome };
+    let mut outcome = Outcome {
+        known: resolution.outcome.known + repeats.count,
+        ..resolution.outcome
+    };
     let mut changes = intervals::add(store, &batch.intervals, import, &mut outcome)?;
     if dry_run {
         return Ok(outcome);
@@ -152,8 +188,16 @@ pub fn add(store: &impl Store, mut batch: Batch, add: Add) -> Result<Outcome> {
     // Forgotten jobs that come back bring their time's capacity back too.
     let expired = expired_before(store)?;
     let rows = batch.rows.iter().take_while(|_| expired > 0);
-    let restored = rows.filter(|row| row.end_time() < expired).map(|row| i64::from(row[Col::Submit])).min();
-    changes.extend(save(store, [shelf, Shelf::open(store, Space::Originals)?], batch, resolution)?);
+    let restored = rows
+        .filter(|row| row.end_time() < expired)
+        .map(|row| i64::from(row[Col::Submit]))
+        .min();
+    changes.extend(save(
+        store,
+        [shelf, Shelf::open(store, Space::Originals)?],
+        batch,
+        resolution,
+    )?);
     changes.extend(restored.map(|time| (Space::Expired.key(&[]), Some(encode(&time)))));
     repeats.save(store, import, &mut changes)?;
     record.outcome += outcome;
@@ -167,20 +211,31 @@ pub fn add(store: &impl Store, mut batch: Batch, add: Add) -> Result<Outcome> {
 pub fn recent_entry(attempt: &Attempt) -> (Vec<u8>, Vec<u8>) {
     let value = encode(attempt);
     let hash = |seed| FixedState::with_seed(seed).hash_one(&value);
-    (Space::Recent.key(&[attempt.end_time as u64, hash(1), hash(2)]), value)
+    (
+        Space::Recent.key(&[attempt.end_time as u64, hash(1), hash(2)]),
+        value,
+    )
 }
 
 /// Whether a controller has already reported that attempt's end.
 pub fn is_from_controller(store: &dyn Read, attempt: &Attempt) -> Result<bool> {
     let is_it = |other: Attempt| other.key() == attempt.key() && other.source == Source::Controller;
     let (mut found, end) = (false, attempt.end_time as u64);
-    store.scan(&Space::Recent.key(&[end]), &Space::Recent.key(&[end.saturating_add(1)]), &mut |_, value| {
-        found |= is_it(postcard::from_bytes(value)?);
-        Ok(())
-    })?;
+    store.scan(
+        &Space::Recent.key(&[end]),
+        &Space::Recent.key(&[end.saturating_add(1)]),
+        &mut |_, value| {
+            found |= is_it(postcard::from_bytes(value)?);
+            Ok(())
+        },
+    )?;
     let (mut batch, mut stored) = (Batch::default(), Batch::default());
     if !found && batch.push(attempt).is_ok() {
-        Shelf::open(store, Space::Blocks)?.find(attempt.cluster, &shelf::sort(&batch, 0..1).concat(), &mut stored)?;
+        Shelf::open(store, Space::Blocks)?.find(
+            attempt.cluster,
+            &shelf::sort(&batch, 0..1).concat(),
+            &mut stored,
+        )?;
     }
     Ok(found || stored.attempts().any(is_it))
 }
@@ -189,7 +244,9 @@ pub fn is_from_controller(store: &dyn Read, attempt: &Attempt) -> Result<bool> {
 pub fn seal(store: &impl Store) -> Result<()> {
     clusters::resume(store)?;
     let (mut batch, mut deletions) = (Batch::default(), Changes::new());
-    read_recent(store, &mut batch, |key| deletions.push((key.to_vec(), None)))?;
+    read_recent(store, &mut batch, |key| {
+        deletions.push((key.to_vec(), None))
+    })?;
     if deletions.is_empty() {
         return Ok(());
     }
@@ -197,11 +254,20 @@ pub fn seal(store: &impl Store) -> Result<()> {
     tasks::name(store, &mut batch)?;
     let mut shelf = Shelf::open(store, Space::Blocks)?;
     let resolution = merge(&mut shelf, &mut batch, Originals::OfSeveralSources)?;
-    deletions.extend(save(store, [shelf, Shelf::open(store, Space::Originals)?], batch, resolution)?);
+    deletions.extend(save(
+        store,
+        [shelf, Shelf::open(store, Space::Originals)?],
+        batch,
+        resolution,
+    )?);
     store.commit(deletions)
 }
 
-pub(crate) fn read_recent(store: &dyn Read, into: &mut Batch, mut seen: impl FnMut(&[u8])) -> Result<()> {
+pub(crate) fn read_recent(
+    store: &dyn Read,
+    into: &mut Batch,
+    mut seen: impl FnMut(&[u8]),
+) -> Result<()> {
     Space::Recent.scan(store, &mut |key, value| {
         // An attempt from before 1970 belongs to no period, and must not stop the others from being read.
         into.push(&postcard::from_bytes(value)?).ok();
@@ -210,7 +276,12 @@ pub(crate) fn read_recent(store: &dyn Read, into: &mut Batch, mut seen: impl FnM
     })
 }
 
-fn save(store: &dyn Read, shelves: [Shelf; 2], mut batch: Batch, resolution: resolve::Resolution) -> Result<Changes> {
+fn save(
+    store: &dyn Read,
+    shelves: [Shelf; 2],
+    mut batch: Batch,
+    resolution: resolve::Resolution,
+) -> Result<Changes> {
     let ([blocks, originals], mut blended) = (shelves, resolution.originals);
     let mut edit = Edit::new(store)?;
     blocks.save(&mut batch, resolution.clusters, &mut edit)?;

@@ -29,29 +29,44 @@ pub fn undo(store: &impl Store, number: u32) -> Result<Undone> {
             "import {heir} carries on the unfinished jobs of import {number}; undo that first, and import its files again"
         )));
     }
-    let others = imports(store)?.into_iter().filter(|other| other.number != number && !other.undone);
+    let others = imports(store)?
+        .into_iter()
+        .filter(|other| other.number != number && !other.undone);
     let heirs: BTreeSet<_> = others.map(|other| other.number).collect();
     seal(store)?;
     let source = source_code(Source::Import(number));
-    let may_hold = |block: &Block| (block.range(Col::Source).0..=block.range(Col::Source).1).contains(&source);
+    let may_hold =
+        |block: &Block| (block.range(Col::Source).0..=block.range(Col::Source).1).contains(&source);
     let mut undone = Undone::default();
-    redo_where(store, &may_hold, &|row| row[Col::Source] == source, &mut |records| {
-        undone.kept += repeats::hand_over(store, &mut records.rows, number, &heirs)?;
-        let theirs = records.rows.extract_if(.., |row| row[Col::Source] == source);
-        undone.removed += theirs.filter(|row| !link::is_mark(row)).count() as u64;
-        link::drop_stray_marks(&mut records.rows);
-        Ok(())
-    })?;
+    redo_where(
+        store,
+        &may_hold,
+        &|row| row[Col::Source] == source,
+        &mut |records| {
+            undone.kept += repeats::hand_over(store, &mut records.rows, number, &heirs)?;
+            let theirs = records
+                .rows
+                .extract_if(.., |row| row[Col::Source] == source);
+            undone.removed += theirs.filter(|row| !link::is_mark(row)).count() as u64;
+            link::drop_stray_marks(&mut records.rows);
+            Ok(())
+        },
+    )?;
     if heirs.len() > 1 {
         link::mark_all(store)?;
     }
     let mut changes = intervals::undo(store, number, &mut undone)?;
     let renamed = std::mem::take(&mut import.renamed);
     import.undone = true;
-    changes.extend([import.change(), (Space::CarryOver.key(&[number.into()]), None)]);
+    changes.extend([
+        import.change(),
+        (Space::CarryOver.key(&[number.into()]), None),
+    ]);
     store.commit(changes)?;
     if heirs.last() < Some(&number) {
-        renamed.iter().try_for_each(|renaming| clusters::take_back(store, renaming))?;
+        renamed
+            .iter()
+            .try_for_each(|renaming| clusters::take_back(store, renaming))?;
     }
     Ok(undone)
 }
@@ -66,11 +81,22 @@ pub fn expired_before(store: &dyn Read) -> Result<i64> {
 /// Capacity is small and stays, but reports leave it out: with its jobs gone it would look idle.
 pub fn expire(store: &impl Store, before: i64) -> Result<u64> {
     seal(store)?;
-    store.commit(vec![(Space::Expired.key(&[]), Some(encode(&before.max(expired_before(store)?))))])?;
+    store.commit(vec![(
+        Space::Expired.key(&[]),
+        Some(encode(&before.max(expired_before(store)?))),
+    )])?;
     let may_hold = |block: &Block| block.first_time() < before;
-    remove_where(store, Space::Originals, &may_hold, &|row| row.end_time() < before)?;
-    let removed = remove_where(store, Space::Blocks, &may_hold, &|row| row.end_time() < before)?;
-    let first = Shelf::open(store, Space::Blocks)?.blocks.iter().map(|block| block.range(Col::Submit).0).min();
+    remove_where(store, Space::Originals, &may_hold, &|row| {
+        row.end_time() < before
+    })?;
+    let removed = remove_where(store, Space::Blocks, &may_hold, &|row| {
+        row.end_time() < before
+    })?;
+    let first = Shelf::open(store, Space::Blocks)?
+        .blocks
+        .iter()
+        .map(|block| block.range(Col::Submit).0)
+        .min();
     store.commit(repeats::forget(store, first.unwrap_or(u32::MAX))?)?;
     Ok(removed)
 }

@@ -33,15 +33,35 @@ struct Name {
 
 impl Name {
     fn of(row: &Row) -> Self {
-        let (id, index) = row.raw_id().map_or((row.wide(Col::Id), row[Col::ArrayIndex]), |id| (id.into(), 0));
+        let (id, index) = row
+            .raw_id()
+            .map_or((row.wide(Col::Id), row[Col::ArrayIndex]), |id| {
+                (id.into(), 0)
+            });
         // Codes of names differ from block to block, but not in being 0.
         let mut rest = *row;
-        rest.0[..Col::Submit as usize].iter_mut().for_each(|code| *code = u32::from(*code > 0));
-        [Col::Id, Col::IdHigh, Col::ArrayIndex, Col::RawId, Col::Source].into_iter().for_each(|col| rest[col] = 0);
+        rest.0[..Col::Submit as usize]
+            .iter_mut()
+            .for_each(|code| *code = u32::from(*code > 0));
+        [
+            Col::Id,
+            Col::IdHigh,
+            Col::ArrayIndex,
+            Col::RawId,
+            Col::Source,
+        ]
+        .into_iter()
+        .for_each(|col| rest[col] = 0);
         rest[Col::Flags] &= !flag::OWN_ID_ONLY;
-        let hash =
-            rest.0.into_iter().fold(0_u32, |hash, value| (hash.rotate_left(5) ^ value).wrapping_mul(0x9e37_79b1));
-        Self { submit: row[Col::Submit], id, index, tag: ((hash >> 16) as u16).to_le_bytes() }
+        let hash = rest.0.into_iter().fold(0_u32, |hash, value| {
+            (hash.rotate_left(5) ^ value).wrapping_mul(0x9e37_79b1)
+        });
+        Self {
+            submit: row[Col::Submit],
+            id,
+            index,
+            tag: ((hash >> 16) as u16).to_le_bytes(),
+        }
     }
 }
 
@@ -55,10 +75,20 @@ pub struct Repeats {
 
 impl Repeats {
     /// Takes them out of a batch.
-    pub fn take(store: &dyn Read, shelf: &Shelf, batch: &mut Batch, source: Source) -> Result<Self> {
+    pub fn take(
+        store: &dyn Read,
+        shelf: &Shelf,
+        batch: &mut Batch,
+        source: Source,
+    ) -> Result<Self> {
         let (mut repeats, own) = (Self::default(), source_code(source));
         let originals = Shelf::open(store, Space::Originals)?;
-        if shelf.blocks.iter().chain(&originals.blocks).all(|block| block.range(Col::Source) == (own, own)) {
+        if shelf
+            .blocks
+            .iter()
+            .chain(&originals.blocks)
+            .all(|block| block.range(Col::Source) == (own, own))
+        {
             return Ok(repeats);
         }
         let mut repeated = vec![false; batch.rows.len()];
@@ -68,7 +98,9 @@ impl Repeats {
             let mut stored = Batch::default();
             mem::swap(&mut stored.dictionaries, &mut batch.dictionaries);
             let mut found = shelf.find(&cluster, &entries, &mut stored)?;
-            let blends = found.extract_if(.., |found| stored.rows[found.entry.index as usize].has(flag::BLEND));
+            let blends = found.extract_if(.., |found| {
+                stored.rows[found.entry.index as usize].has(flag::BLEND)
+            });
             let blends: Vec<_> = blends.map(|found| found.entry).collect();
             let blended = originals.find(&cluster, &blends, &mut stored)?;
             mem::swap(&mut stored.dictionaries, &mut batch.dictionaries);
@@ -76,13 +108,15 @@ impl Repeats {
             let same = |a: &Found, b: &Found| a.entry.submission == b.entry.submission;
             let mut lists = [&found, &blended].map(|list| list.chunk_by(same).peekable());
             for new in entries.chunk_by(|a, b| a.submission == b.submission) {
-                let [plain, blended] =
-                    lists.each_mut().map(|list| list.next_if(|old| old[0].entry.submission == new[0].submission));
+                let [plain, blended] = lists
+                    .each_mut()
+                    .map(|list| list.next_if(|old| old[0].entry.submission == new[0].submission));
                 let old = plain.or(blended).unwrap_or_default().iter();
                 let old = old.map(|found| &stored.rows[found.entry.index as usize]);
                 if plain.is_some() && new.len() > 1 && settle_alike(batch, new, old.clone()) {
                     old.for_each(|row| repeats.note(row, source));
-                    new.iter().for_each(|entry| repeated[entry.index as usize] = true);
+                    new.iter()
+                        .for_each(|entry| repeated[entry.index as usize] = true);
                     continue;
                 }
                 for entry in new {
@@ -105,27 +139,48 @@ impl Repeats {
     }
 
     fn note(&mut self, row: &Row, source: Source) {
-        self.stored.extend(row.import().filter(|&owner| source != Source::Import(owner)).map(|o| (Name::of(row), o)));
+        self.stored.extend(
+            row.import()
+                .filter(|&owner| source != Source::Import(owner))
+                .map(|o| (Name::of(row), o)),
+        );
     }
 
     pub fn save(mut self, store: &dyn Read, import: u32, changes: &mut Changes) -> Result<()> {
         self.stored.sort_unstable();
         self.stored.dedup();
-        for repeats in self.stored.chunk_by(|a, b| a.0.submit / SPAN == b.0.submit / SPAN) {
+        for repeats in self
+            .stored
+            .chunk_by(|a, b| a.0.submit / SPAN == b.0.submit / SPAN)
+        {
             let span = repeats[0].0.submit / SPAN;
             let (mut holdings, mut listed) = (read(store, span)?, vec![false; repeats.len()]);
             holdings.share(import, |imports, name| {
                 let first = repeats.partition_point(|(other, _)| other < name);
                 let mut alike = (first..repeats.len()).take_while(|&at| repeats[at].0 == *name);
-                alike.find(|&at| imports.binary_search(&repeats[at].1).is_ok()).map(|at| listed[at] = true).is_some()
+                alike
+                    .find(|&at| imports.binary_search(&repeats[at].1).is_ok())
+                    .map(|at| listed[at] = true)
+                    .is_some()
             });
-            let mut new: Vec<_> =
-                repeats.iter().zip(listed).filter(|(_, listed)| !listed).map(|(new, _)| *new).collect();
+            let mut new: Vec<_> = repeats
+                .iter()
+                .zip(listed)
+                .filter(|(_, listed)| !listed)
+                .map(|(new, _)| *new)
+                .collect();
             new.sort_by_key(|&(_, owner)| owner);
             for new in new.chunk_by(|a, b| a.1 == b.1) {
-                holdings.insert(vec![new[0].1, import], new.iter().map(|(name, _)| *name).collect());
+                holdings.insert(
+                    vec![new[0].1, import],
+                    new.iter().map(|(name, _)| *name).collect(),
+                );
             }
-            let groups: Vec<_> = holdings.0.into_iter().map(|(imports, names)| (imports, Packed::new(names))).collect();
+            let groups: Vec<_> = holdings
+                .0
+                .into_iter()
+                .map(|(imports, names)| (imports, Packed::new(names)))
+                .collect();
             changes.push((key(span), Some(encode(&groups))));
         }
         Ok(())
@@ -137,18 +192,37 @@ fn settle_alike<'a>(batch: &Batch, new: &[Entry], old: impl Iterator<Item = &'a 
     let mut old: Vec<_> = old.map(|row| row.attempt(&batch.dictionaries)).collect();
     old.sort_by_key(order);
     let source = old[0].source;
-    let mut new = new.iter().map(|entry| Attempt { source, ..batch.attempt(entry.index) }).collect();
+    let mut new = new
+        .iter()
+        .map(|entry| Attempt {
+            source,
+            ..batch.attempt(entry.index)
+        })
+        .collect();
     settle(&mut new);
     source.import().is_some() && new == old
 }
 
 /// Gives each row of an import to the first of `heirs` that has it too, and returns how many had one.
-pub fn hand_over(store: &dyn Read, rows: &mut [Row], import: u32, heirs: &BTreeSet<u32>) -> Result<u64> {
+pub fn hand_over(
+    store: &dyn Read,
+    rows: &mut [Row],
+    import: u32,
+    heirs: &BTreeSet<u32>,
+) -> Result<u64> {
     let is_its = |row: &Row| row.import() == Some(import);
-    let spans: BTreeSet<_> = rows.iter().filter(|row| is_its(row)).map(|row| row[Col::Submit] / SPAN).collect();
+    let spans: BTreeSet<_> = rows
+        .iter()
+        .filter(|row| is_its(row))
+        .map(|row| row[Col::Submit] / SPAN)
+        .collect();
     let mut heir_of = HashMap::default();
     for span in spans {
-        for (imports, names) in read(store, span)?.0.into_iter().filter(|(imports, _)| imports.contains(&import)) {
+        for (imports, names) in read(store, span)?
+            .0
+            .into_iter()
+            .filter(|(imports, _)| imports.contains(&import))
+        {
             if let Some(&heir) = imports.iter().find(|other| heirs.contains(other)) {
                 heir_of.extend(names.into_iter().map(|name| (name, heir)));
             }
@@ -180,7 +254,12 @@ fn key(span: u32) -> Vec<u8> {
 
 fn read(store: &dyn Read, span: u32) -> Result<Holdings<Name>> {
     let groups: Vec<(Vec<u32>, Packed)> = load(store, &key(span))?.unwrap_or_default();
-    Ok(Holdings(groups.into_iter().map(|(imports, packed)| (imports, packed.names())).collect()))
+    Ok(Holdings(
+        groups
+            .into_iter()
+            .map(|(imports, packed)| (imports, packed.names()))
+            .collect(),
+    ))
 }
 
 /// Sorted names as columns, the first two as steps from the name before.
@@ -192,8 +271,14 @@ impl Packed {
         names.sort();
         let (mut packed, mut submit, mut id) = (Self::default(), 0, 0);
         for name in names {
-            packed.0.push(name.submit - mem::replace(&mut submit, name.submit));
-            packed.1.push(name.id.wrapping_sub(mem::replace(&mut id, name.id)).cast_signed());
+            packed
+                .0
+                .push(name.submit - mem::replace(&mut submit, name.submit));
+            packed.1.push(
+                name.id
+                    .wrapping_sub(mem::replace(&mut id, name.id))
+                    .cast_signed(),
+            );
             packed.2.push(name.index);
             packed.3.push(name.tag);
         }
@@ -202,10 +287,17 @@ impl Packed {
 
     fn names(self) -> Vec<Name> {
         let (mut submit, mut id) = (0_u32, 0_u64);
-        let each = self.0.into_iter().zip(self.1).zip(self.2).zip(self.3).map(|(((later, step), index), tag)| {
-            (submit, id) = (submit.wrapping_add(later), id.wrapping_add_signed(step));
-            Name { submit, id, index, tag }
-        });
+        let each = self.0.into_iter().zip(self.1).zip(self.2).zip(self.3).map(
+            |(((later, step), index), tag)| {
+                (submit, id) = (submit.wrapping_add(later), id.wrapping_add_signed(step));
+                Name {
+                    submit,
+                    id,
+                    index,
+                    tag,
+                }
+            },
+        );
         each.collect()
     }
 }

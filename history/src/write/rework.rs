@@ -16,7 +16,10 @@ pub type Change<'a> = &'a mut dyn FnMut(&mut Batch) -> Result<()>;
 
 /// Has `change` edit the records behind some submissions, and makes their attempts again from what it leaves.
 pub fn redo(store: &impl Store, cluster: &str, entries: &[Entry], change: Change) -> Result<()> {
-    let (mut blocks, mut originals) = (Shelf::open(store, Space::Blocks)?, Shelf::open(store, Space::Originals)?);
+    let (mut blocks, mut originals) = (
+        Shelf::open(store, Space::Blocks)?,
+        Shelf::open(store, Space::Originals)?,
+    );
     let mut records = Batch::default();
     blocks.remove(&blocks.find(cluster, entries, &mut records)?);
     records.rows.retain(|row| !row.has(flag::BLEND));
@@ -27,19 +30,36 @@ pub fn redo(store: &impl Store, cluster: &str, entries: &[Entry], change: Change
 }
 
 /// Does that for each submission that has a chosen record. `change` must leave none that would be chosen again.
-pub fn redo_where(store: &impl Store, may_hold: Test<Block>, chosen: Test<Row>, change: Change) -> Result<()> {
+pub fn redo_where(
+    store: &impl Store,
+    may_hold: Test<Block>,
+    chosen: Test<Row>,
+    change: Change,
+) -> Result<()> {
     for space in [Space::Originals, Space::Blocks] {
         let mut done = Vec::new();
         loop {
             let shelf = Shelf::open(store, space)?;
-            let Some((index, _, rows)) = next(&shelf, &mut done, may_hold, chosen)? else { break };
-            redo(store, &shelf.blocks[index].cluster, &sort(&rows, 0..rows.rows.len() as u32).concat(), change)?;
+            let Some((index, _, rows)) = next(&shelf, &mut done, may_hold, chosen)? else {
+                break;
+            };
+            redo(
+                store,
+                &shelf.blocks[index].cluster,
+                &sort(&rows, 0..rows.rows.len() as u32).concat(),
+                change,
+            )?;
         }
     }
     Ok(())
 }
 
-pub fn remove_where(store: &impl Store, space: Space, may_hold: Test<Block>, goes: Test<Row>) -> Result<u64> {
+pub fn remove_where(
+    store: &impl Store,
+    space: Space,
+    may_hold: Test<Block>,
+    goes: Test<Row>,
+) -> Result<u64> {
     let (mut done, mut removed) = (Vec::new(), 0);
     loop {
         let mut shelf = Shelf::open(store, space)?;

@@ -29,9 +29,14 @@ pub fn sort(batch: &Batch, indexes: impl Iterator<Item = u32>) -> Vec<Vec<Entry>
     let mut clusters = vec![Vec::new(); batch.dictionaries[Col::Cluster as usize].len()];
     for index in indexes {
         let row = &batch.rows[index as usize];
-        clusters[row[Col::Cluster] as usize].push(Entry { submission: row.submission(), index });
+        clusters[row[Col::Cluster] as usize].push(Entry {
+            submission: row.submission(),
+            index,
+        });
     }
-    clusters.iter_mut().for_each(|entries| entries.sort_unstable());
+    clusters
+        .iter_mut()
+        .for_each(|entries| entries.sort_unstable());
     clusters
 }
 
@@ -54,27 +59,45 @@ pub struct Edit {
 impl Edit {
     pub fn new(store: &dyn Read) -> Result<Self> {
         let next_block = load(store, &Space::NextBlock.key(&[]))?.unwrap_or(0);
-        Ok(Self { next_block, summed: true, changes: Vec::new() })
+        Ok(Self {
+            next_block,
+            summed: true,
+            changes: Vec::new(),
+        })
     }
 
     /// For an empty store that serves one question, where making summaries would take longer than they save.
     pub fn unsummed() -> Self {
-        Self { next_block: 0, summed: false, changes: Vec::new() }
+        Self {
+            next_block: 0,
+            summed: false,
+            changes: Vec::new(),
+        }
     }
 
     /// Packs sorted rows of one cluster into blocks of equal size.
     pub fn pack(&mut self, batch: &Batch, entries: &[Entry]) -> Vec<Block> {
-        let size = entries.len().div_ceil(entries.len().div_ceil(BLOCK_ROWS).max(1)).max(1);
+        let size = entries
+            .len()
+            .div_ceil(entries.len().div_ceil(BLOCK_ROWS).max(1))
+            .max(1);
         let blocks = entries.chunks(size).map(|entries| {
             let order: Vec<u32> = entries.iter().map(|entry| entry.index).collect();
             self.next_block += 1;
-            Block::write(self.next_block, batch, &order, self.summed, &mut self.changes)
+            Block::write(
+                self.next_block,
+                batch,
+                &order,
+                self.summed,
+                &mut self.changes,
+            )
         });
         blocks.collect()
     }
 
     pub fn finish(mut self) -> Changes {
-        self.changes.push((Space::NextBlock.key(&[]), Some(encode(&self.next_block))));
+        self.changes
+            .push((Space::NextBlock.key(&[]), Some(encode(&self.next_block))));
         self.changes
     }
 }
@@ -89,7 +112,12 @@ pub struct Shelf<'a> {
 impl<'a> Shelf<'a> {
     pub fn open(store: &'a dyn Read, space: Space) -> Result<Self> {
         let blocks: Vec<Block> = space.values(store)?;
-        Ok(Self { store, space, changed: vec![false; blocks.len()], blocks })
+        Ok(Self {
+            store,
+            space,
+            changed: vec![false; blocks.len()],
+            blocks,
+        })
     }
 
     pub fn reader(&self, block: usize) -> Reader<'_> {
@@ -102,27 +130,56 @@ impl<'a> Shelf<'a> {
     }
 
     /// The same for rows that share only those leading bits of one.
-    pub fn find_by(&self, bits: u128, cluster: &str, entries: &[Entry], into: &mut Batch) -> Result<Vec<Found>> {
+    pub fn find_by(
+        &self,
+        bits: u128,
+        cluster: &str,
+        entries: &[Entry],
+        into: &mut Batch,
+    ) -> Result<Vec<Found>> {
         let mut found = Vec::new();
-        for (index, block) in self.blocks.iter().enumerate().filter(|(_, block)| block.cluster == cluster) {
+        for (index, block) in self
+            .blocks
+            .iter()
+            .enumerate()
+            .filter(|(_, block)| block.cluster == cluster)
+        {
             let candidates = submitted_in(entries, block.range(Col::Submit));
             let ids = block.ids.0..=block.ids.1;
-            if !candidates.iter().any(|entry| bits == SUBMIT_TIME || ids.contains(&((entry.submission >> 32) as u64))) {
+            if !candidates.iter().any(|entry| {
+                bits == SUBMIT_TIME || ids.contains(&((entry.submission >> 32) as u64))
+            }) {
                 continue;
             }
             let mut reader = self.reader(index);
             let mut rows = Vec::new();
             for chunk in 0..block.rows.div_ceil(CHUNK) {
-                let mut candidates = submitted_in(candidates, reader.submit_range(chunk)?).iter().peekable();
+                let mut candidates = submitted_in(candidates, reader.submit_range(chunk)?)
+                    .iter()
+                    .peekable();
                 if candidates.peek().is_none() {
                     continue;
                 }
                 for (row, submission) in submissions(&mut reader, chunk)? {
                     let key = submission & bits;
-                    while candidates.next_if(|entry| entry.submission & bits < key).is_some() {}
-                    if candidates.peek().is_some_and(|entry| entry.submission & bits == key) && !block.is_dead(row) {
-                        let entry = Entry { submission, index: (into.rows.len() + rows.len()) as u32 };
-                        found.push(Found { entry, block: index, row });
+                    while candidates
+                        .next_if(|entry| entry.submission & bits < key)
+                        .is_some()
+                    {}
+                    if candidates
+                        .peek()
+                        .is_some_and(|entry| entry.submission & bits == key)
+                        && !block.is_dead(row)
+                    {
+                        let entry = Entry {
+                            submission,
+                            index: (into.rows.len() + rows.len()) as u32,
+                        };
+                        found.push(Found {
+                            entry,
+                            block: index,
+                            row,
+                        });
                         rows.push(row);
                     }
                 }
@@ -137,8 +194,13 @@ impl<'a> Shelf<'a> {
     pub fn jobs(&self, block: usize, is_wanted: impl Fn(u128) -> bool) -> Result<Batch> {
         let (mut reader, block, mut rows) = (self.reader(block), &self.blocks[block], Vec::new());
         for chunk in 0..block.rows.div_ceil(CHUNK) {
-            let wanted = submissions(&mut reader, chunk)?.filter(|&(_, submission)| is_wanted(job_of(submission)));
-            rows.extend(wanted.map(|(row, _)| row).filter(|&row| !block.is_dead(row)));
+            let wanted = submissions(&mut reader, chunk)?
+                .filter(|&(_, submission)| is_wanted(job_of(submission)));
+            rows.extend(
+                wanted
+                    .map(|(row, _)| row)
+                    .filter(|&row| !block.is_dead(row)),
+            );
         }
         let mut batch = Batch::default();
         reader.copy_rows(&rows, &mut batch)?;
@@ -150,7 +212,9 @@ impl<'a> Shelf<'a> {
             self.blocks[found.block].dead.push(found.row);
             self.changed[found.block] = true;
         }
-        self.blocks.iter_mut().for_each(|block| block.dead.sort_unstable());
+        self.blocks
+            .iter_mut()
+            .for_each(|block| block.dead.sort_unstable());
     }
 
     pub fn remove_rows(&mut self, block: usize, rows: &[u32]) {
@@ -160,15 +224,27 @@ impl<'a> Shelf<'a> {
     }
 
     /// Writes those rows as new blocks, and records what was removed.
-    pub fn save(mut self, batch: &mut Batch, clusters: Vec<Vec<Entry>>, edit: &mut Edit) -> Result<()> {
+    pub fn save(
+        mut self,
+        batch: &mut Batch,
+        clusters: Vec<Vec<Entry>>,
+        edit: &mut Edit,
+    ) -> Result<()> {
         let mut written = Vec::new();
-        for (code, mut entries) in clusters.into_iter().enumerate().filter(|(_, entries)| !entries.is_empty()) {
+        for (code, mut entries) in clusters
+            .into_iter()
+            .enumerate()
+            .filter(|(_, entries)| !entries.is_empty())
+        {
             if entries.len() < BLOCK_ROWS / 2 {
                 let cluster = batch.name(Col::Cluster, code as u32).to_owned();
                 for index in (0..self.blocks.len()).rev() {
                     let block = &self.blocks[index];
                     let live = block.rows - block.dead.len();
-                    if block.cluster == cluster && live < BLOCK_ROWS / 2 && entries.len() + live <= BLOCK_ROWS {
+                    if block.cluster == cluster
+                        && live < BLOCK_ROWS / 2
+                        && entries.len() + live <= BLOCK_ROWS
+                    {
                         entries.extend(self.take(index, batch)?);
                     }
                 }
@@ -178,20 +254,30 @@ impl<'a> Shelf<'a> {
         }
         let mut rewrites = 0;
         for index in 0..self.blocks.len() {
-            if (1..self.blocks[index].rows).contains(&self.blocks[index].dead.len()) && rewrites < REWRITES_PER_COMMIT {
+            if (1..self.blocks[index].rows).contains(&self.blocks[index].dead.len())
+                && rewrites < REWRITES_PER_COMMIT
+            {
                 rewrites += 1;
                 let mut batch = Batch::default();
                 let entries = self.take(index, &mut batch)?;
                 written.extend(edit.pack(&batch, &entries));
             }
         }
-        let changed = self.blocks.iter().zip(&self.changed).filter(|(_, changed)| **changed).map(|(block, _)| block);
+        let changed = self
+            .blocks
+            .iter()
+            .zip(&self.changed)
+            .filter(|(_, changed)| **changed)
+            .map(|(block, _)| block);
         for block in changed.chain(&written) {
             let lives = block.dead.len() < block.rows;
             if !lives {
                 block.delete(&mut edit.changes);
             }
-            edit.changes.push((self.space.key(&[block.number]), lives.then(|| encode(block))));
+            edit.changes.push((
+                self.space.key(&[block.number]),
+                lives.then(|| encode(block)),
+            ));
         }
         Ok(())
     }
@@ -203,18 +289,31 @@ impl<'a> Shelf<'a> {
         self.reader(block).copy_rows(&rows, into)?;
         self.remove_rows(block, &rows);
         let entries = into.rows.iter().enumerate().skip(before);
-        Ok(entries.map(|(index, row)| Entry { submission: row.submission(), index: index as u32 }).collect())
+        Ok(entries
+            .map(|(index, row)| Entry {
+                submission: row.submission(),
+                index: index as u32,
+            })
+            .collect())
     }
 }
 
 /// Each row of a chunk, dead or not.
-fn submissions(reader: &mut Reader, chunk: usize) -> Result<impl Iterator<Item = (u32, u128)> + use<>> {
+fn submissions(
+    reader: &mut Reader,
+    chunk: usize,
+) -> Result<impl Iterator<Item = (u32, u128)> + use<>> {
     let mut keys = [[0; CHUNK]; 4];
     for (col, values) in Row::SUBMISSION.into_iter().zip(&mut keys) {
         reader.unpack(col as usize, chunk, std::slice::from_mut(values))?;
     }
     let rows = chunk * CHUNK..reader.block.rows.min((chunk + 1) * CHUNK);
-    Ok(rows.map(move |row| (row as u32, Row::submission_of(std::array::from_fn(|key| keys[key][row % CHUNK])))))
+    Ok(rows.map(move |row| {
+        (
+            row as u32,
+            Row::submission_of(std::array::from_fn(|key| keys[key][row % CHUNK])),
+        )
+    }))
 }
 
 pub fn submitted_in(entries: &[Entry], (first, last): (u32, u32)) -> &[Entry] {

@@ -19,10 +19,18 @@ const RESUBMISSION: u32 = 60;
 const LINKED: u32 = flag::CONTINUES | flag::FOLLOWED;
 
 /// `entries` are the sorted rows of one cluster that an import is about to store.
-pub fn check(shelf: &Shelf, cluster: &str, batch: &Batch, entries: &[Entry], source: Source) -> Result<()> {
+pub fn check(
+    shelf: &Shelf,
+    cluster: &str,
+    batch: &Batch,
+    entries: &[Entry],
+    source: Source,
+) -> Result<()> {
     let mut likeness = Likeness::of(shelf, cluster, batch, entries, source)?;
     likeness.others += likeness.shifts.remove(&0).unwrap_or(0);
-    likeness.same_jobs().map_or(Ok(()), |(seconds, jobs)| Err(Error::Shifted { seconds, jobs }))
+    likeness.same_jobs().map_or(Ok(()), |(seconds, jobs)| {
+        Err(Error::Shifted { seconds, jobs })
+    })
 }
 
 /// How new jobs compare with stored ones that have their ids.
@@ -35,24 +43,39 @@ pub struct Likeness {
 
 impl Likeness {
     /// Compares sorted rows with what other sources have stored under a cluster.
-    pub fn of(shelf: &Shelf, cluster: &str, batch: &Batch, entries: &[Entry], source: Source) -> Result<Self> {
+    pub fn of(
+        shelf: &Shelf,
+        cluster: &str,
+        batch: &Batch,
+        entries: &[Entry],
+        source: Source,
+    ) -> Result<Self> {
         let (mut likeness, source) = (Self::default(), source_code(source));
         for (index, block) in shelf.blocks.iter().enumerate() {
             if block.cluster != cluster || block.range(Col::Source) == (source, source) {
                 continue;
             }
             let (from, to) = block.range(Col::Submit);
-            let near = submitted_in(entries, (from.saturating_sub(REACH), to.saturating_add(REACH))).iter();
-            let near = near.filter(|entry| (block.ids.0..=block.ids.1).contains(&((entry.submission >> 32) as u64)));
+            let near = submitted_in(
+                entries,
+                (from.saturating_sub(REACH), to.saturating_add(REACH)),
+            )
+            .iter();
+            let near = near.filter(|entry| {
+                (block.ids.0..=block.ids.1).contains(&((entry.submission >> 32) as u64))
+            });
             // All the records of a job are in the sample or none is.
             let share = u32::MAX / near.clone().count().div_ceil(SAMPLE).max(1) as u32;
-            let is_sampled = |job: u128| ((job ^ job >> 32) as u32).wrapping_mul(0x9e37_79b1) <= share;
+            let is_sampled =
+                |job: u128| ((job ^ job >> 32) as u32).wrapping_mul(0x9e37_79b1) <= share;
             let mut new = HashMap::default();
             for entry in near.filter(|entry| is_sampled(job_of(entry.submission))) {
                 // An id that recurs is a requeued job or an scrontab entry, which does run again whole hours later.
                 let row = &batch.rows[entry.index as usize];
                 for job in names(row) {
-                    new.entry(job).and_modify(|row| *row = None).or_insert(Some(row));
+                    new.entry(job)
+                        .and_modify(|row| *row = None)
+                        .or_insert(Some(row));
                 }
             }
             if new.is_empty() {
@@ -60,18 +83,33 @@ impl Likeness {
             }
             // Any stored task may be the one that a log knows only by its own id.
             let has_own_ids = new.values().flatten().any(|row| row.has(flag::OWN_ID_ONLY));
-            let stored = shelf.jobs(index, |job| new.contains_key(&job) || has_own_ids && job as u32 != 0)?;
+            let stored = shelf.jobs(index, |job| {
+                new.contains_key(&job) || has_own_ids && job as u32 != 0
+            })?;
             let mut pairs = HashMap::<_, Option<(&Row, &Row)>>::default();
             for old in stored.rows.iter().filter(|old| old[Col::Source] != source) {
-                if let Some((job, new)) = names(old).find_map(|job| Some((job, (*new.get(&job)?)?))) {
-                    pairs.entry(job).and_modify(|pair| *pair = None).or_insert(Some((old, new)));
+                if let Some((job, new)) = names(old).find_map(|job| Some((job, (*new.get(&job)?)?)))
+                {
+                    pairs
+                        .entry(job)
+                        .and_modify(|pair| *pair = None)
+                        .or_insert(Some((old, new)));
                 }
             }
-            for (old, new) in pairs.into_values().flatten().filter(|(old, new)| !recurs(old, new)) {
-                let users = [stored.name(Col::User, old[Col::User]), batch.name(Col::User, new[Col::User])];
+            for (old, new) in pairs
+                .into_values()
+                .flatten()
+                .filter(|(old, new)| !recurs(old, new))
+            {
+                let users = [
+                    stored.name(Col::User, old[Col::User]),
+                    batch.name(Col::User, new[Col::User]),
+                ];
                 // A log with no names has numbers for users.
                 let is_name = |user: &str| user.bytes().any(|byte| !byte.is_ascii_digit());
-                match shift(old, new).filter(|_| !users.into_iter().all(is_name) || users[0] == users[1]) {
+                match shift(old, new)
+                    .filter(|_| !users.into_iter().all(is_name) || users[0] == users[1])
+                {
                     Some(seconds) => *likeness.shifts.entry(seconds).or_default() += 1,
                     None => likeness.others += 1,
                 }
@@ -83,14 +121,20 @@ impl Likeness {
     /// The commonest shift and the number of jobs that are alike, if most are.
     pub fn same_jobs(&self) -> Option<(i64, u64)> {
         let jobs = self.shifts.values().sum();
-        let (&seconds, _) = self.shifts.iter().max_by_key(|&(shift, count)| (count, shift))?;
+        let (&seconds, _) = self
+            .shifts
+            .iter()
+            .max_by_key(|&(shift, count)| (count, shift))?;
         (jobs > self.others).then_some((seconds, jobs))
     }
 }
 
 /// A row's job and, for a task, the job that its own id would be.
 fn names(row: &Row) -> impl Iterator<Item = u128> {
-    let own_id = row.raw_id().filter(|_| row[Col::ArrayIndex] > 0).map(|id| u128::from(id) << 32);
+    let own_id = row
+        .raw_id()
+        .filter(|_| row[Col::ArrayIndex] > 0)
+        .map(|id| u128::from(id) << 32);
     [job_of(row.submission())].into_iter().chain(own_id)
 }
 
@@ -99,7 +143,8 @@ fn recurs(a: &Row, b: &Row) -> bool {
     let follows = |later: &Row, earlier: &Row| {
         later[Col::Wait] > RESUBMISSION
             && !earlier.has(flag::OPEN)
-            && (0..RESUBMISSION.into()).contains(&(i64::from(later[Col::Submit]) - earlier.end_time()))
+            && (0..RESUBMISSION.into())
+                .contains(&(i64::from(later[Col::Submit]) - earlier.end_time()))
     };
     a.has(LINKED) || b.has(LINKED) || follows(a, b) || follows(b, a)
 }

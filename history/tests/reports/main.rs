@@ -13,8 +13,8 @@ mod writes;
 
 use jiff::tz::TimeZone;
 use spulse_history::{
-    Access, Add, Attempt, Batch, History, MemoryStore, Outcome, Period, Query, Result, Site, Source, Store, add,
-    begin_import, recent_entry,
+    Access, Add, Attempt, Batch, History, MemoryStore, Outcome, Period, Query, Result, Site,
+    Source, Store, add, begin_import, recent_entry,
 };
 
 const NOW: i64 = 1_900_000_000;
@@ -42,13 +42,24 @@ fn job(job_id: u64, submit: i64, start: i64, end_time: i64) -> Attempt<'static> 
 
 fn batch(attempts: &[Attempt]) -> Batch {
     let mut batch = Batch::default();
-    attempts.iter().for_each(|attempt| batch.push(attempt).unwrap());
+    attempts
+        .iter()
+        .for_each(|attempt| batch.push(attempt).unwrap());
     batch
 }
 
 fn query(by: &str, measures: &str) -> Query {
-    let names = |list: &str| list.split(',').filter(|name| !name.is_empty()).map(String::from).collect();
-    Query { by: names(by), measures: names(measures), ..Query::default() }
+    let names = |list: &str| {
+        list.split(',')
+            .filter(|name| !name.is_empty())
+            .map(String::from)
+            .collect()
+    };
+    Query {
+        by: names(by),
+        measures: names(measures),
+        ..Query::default()
+    }
 }
 
 #[derive(Default)]
@@ -66,7 +77,14 @@ impl Fixture {
     }
 
     fn try_import(&self, batch: Batch) -> Result<Outcome> {
-        add(&self.store, batch, Add { import: begin_import(&self.store, "test", NOW)?, dry_run: false })
+        add(
+            &self.store,
+            batch,
+            Add {
+                import: begin_import(&self.store, "test", NOW)?,
+                dry_run: false,
+            },
+        )
     }
 
     fn import(&self, attempts: &[Attempt]) -> Outcome {
@@ -74,19 +92,46 @@ impl Fixture {
     }
 
     fn live(&self, attempts: &[Attempt]) {
-        self.store.commit(attempts.iter().map(recent_entry).map(|(key, value)| (key, Some(value))).collect()).unwrap();
+        self.store
+            .commit(
+                attempts
+                    .iter()
+                    .map(recent_entry)
+                    .map(|(key, value)| (key, Some(value)))
+                    .collect(),
+            )
+            .unwrap();
     }
 
     fn view<T>(&self, access: &Access, work: impl FnOnce(&History) -> T) -> T {
-        work(&History::open(&self.store, &self.site, &|_| access.clone(), self.open.clone(), NOW).unwrap())
+        work(
+            &History::open(
+                &self.store,
+                &self.site,
+                &|_| access.clone(),
+                self.open.clone(),
+                NOW,
+            )
+            .unwrap(),
+        )
     }
 
     /// Each row as its cells joined by spaces, with `-` for null.
     fn rows(&self, query: &Query) -> Vec<String> {
-        let report = self.view(&Access::Everything, |history| history.report(query)).unwrap();
+        let report = self
+            .view(&Access::Everything, |history| history.report(query))
+            .unwrap();
         let rows = report.rows.into_iter().map(|row| {
-            let values = row.values.iter().map(|value| value.map_or("-".into(), |value| format!("{}", value as f32)));
-            row.group.iter().cloned().chain(values).collect::<Vec<_>>().join(" ")
+            let values = row
+                .values
+                .iter()
+                .map(|value| value.map_or("-".into(), |value| format!("{}", value as f32)));
+            row.group
+                .iter()
+                .cloned()
+                .chain(values)
+                .collect::<Vec<_>>()
+                .join(" ")
         });
         rows.collect()
     }
@@ -96,7 +141,11 @@ impl Fixture {
     }
 
     fn attempts(&self) -> Batch {
-        self.view(&Access::Everything, |history| history.list(&Query::default(), "", 0, 100_000)).unwrap().attempts
+        self.view(&Access::Everything, |history| {
+            history.list(&Query::default(), "", 0, 100_000)
+        })
+        .unwrap()
+        .attempts
     }
 
     #[track_caller]
@@ -110,9 +159,24 @@ impl Fixture {
     /// All that it holds, in one order, whichever import it came from.
     fn contents(&self) -> Vec<String> {
         let all = self.attempts();
-        let source = |source| if matches!(source, Source::Import(_)) { Source::Import(0) } else { source };
-        let mut attempts: Vec<_> = all.attempts().map(|each| Attempt { source: source(each.source), ..each }).collect();
+        let source = |source| {
+            if matches!(source, Source::Import(_)) {
+                Source::Import(0)
+            } else {
+                source
+            }
+        };
+        let mut attempts: Vec<_> = all
+            .attempts()
+            .map(|each| Attempt {
+                source: source(each.source),
+                ..each
+            })
+            .collect();
         attempts.sort();
-        attempts.iter().map(|attempt| format!("{attempt:?}")).collect()
+        attempts
+            .iter()
+            .map(|attempt| format!("{attempt:?}"))
+            .collect()
     }
 }

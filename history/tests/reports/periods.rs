@@ -24,11 +24,27 @@ fn periods_are_read_and_have_one_before_them() {
         ("Last Quarter", "", "2026-Q1", "2025-Q4"),
         ("yesterday", "", "2026-04-14", "2026-04-13"),
         ("2026-03-30", "2026-03-30", "2026-03-30", "2026-03-29"),
-        ("2026-01", "2026-03", "2026-01-01 to 2026-03-01", "2025-11-01 to 2026-01-01"),
-        ("2026-03-05T14:00", "2026-03-05 15:00", "2026-03-05T14:00", "2026-03-05T13:00"),
+        (
+            "2026-01",
+            "2026-03",
+            "2026-01-01 to 2026-03-01",
+            "2025-11-01 to 2026-01-01",
+        ),
+        (
+            "2026-03-05T14:00",
+            "2026-03-05 15:00",
+            "2026-03-05T14:00",
+            "2026-03-05T13:00",
+        ),
     ] {
         let period = between(from, to).unwrap();
-        assert_eq!([period.label(&paris()), period.previous(&paris()).label(&paris())], [label, before]);
+        assert_eq!(
+            [
+                period.label(&paris()),
+                period.previous(&paris()).label(&paris())
+            ],
+            [label, before]
+        );
     }
     for (from, to, label) in [
         ("", "", "all history"),
@@ -43,12 +59,32 @@ fn periods_are_read_and_have_one_before_them() {
 
 #[test]
 fn nonsense_is_refused() {
-    for text in
-        ["2026-13", "2026-Q5", "2026-Q0", "2026-W60", "2026-02-30", "last-decade", "9999", "soon", "2026-é", "99999y"]
-    {
-        assert!(between(text, "").unwrap_err().to_string().contains("cannot read"), "{text}");
+    for text in [
+        "2026-13",
+        "2026-Q5",
+        "2026-Q0",
+        "2026-W60",
+        "2026-02-30",
+        "last-decade",
+        "9999",
+        "soon",
+        "2026-é",
+        "99999y",
+    ] {
+        assert!(
+            between(text, "")
+                .unwrap_err()
+                .to_string()
+                .contains("cannot read"),
+            "{text}"
+        );
     }
-    assert!(between("2026-03", "2026-02").unwrap_err().to_string().contains("empty"));
+    assert!(
+        between("2026-03", "2026-02")
+            .unwrap_err()
+            .to_string()
+            .contains("empty")
+    );
 }
 
 #[test]
@@ -56,7 +92,11 @@ fn each_label_reads_back_as_its_period_even_in_the_repeated_hour() {
     for time in (at("2026-10-24T20:00")..at("2026-10-25T05:00")).step_by(1700) {
         for unit in Unit::ALL {
             let read = Period::parse(&unit.label(time, &paris()), &paris(), 0).unwrap();
-            assert_eq!(read.from, unit.around(time, &paris()).from, "{unit:?} at {time}");
+            assert_eq!(
+                read.from,
+                unit.around(time, &paris()).from,
+                "{unit:?} at {time}"
+            );
         }
     }
 }

@@ -45,13 +45,19 @@ pub struct World {
 impl World {
     pub fn new(rng: &mut Rng, jobs: u64) -> Self {
         let (zone, date) = pick(rng, &CHANGES);
-        let mut world = World { site: Site::default(), attempts: Vec::new(), middle: at(date) };
+        let mut world = World {
+            site: Site::default(),
+            attempts: Vec::new(),
+            middle: at(date),
+        };
         world.site.zone = TimeZone::get(zone).unwrap();
         // Some clusters live for less than an hour, so that whole blocks fall into one period.
         let lives = CLUSTERS.map(|name| (name, world.moment(rng), pick(rng, &[600, DAY, 3 * DAY])));
         for job_id in 0..jobs {
             let (cluster, from, length) = pick(rng, &lives);
-            world.attempts.push(attempt(rng, cluster, job_id, from, length));
+            world
+                .attempts
+                .push(attempt(rng, cluster, job_id, from, length));
         }
         world.configure(rng);
         world
@@ -65,14 +71,33 @@ impl World {
 
     pub fn period(&self, rng: &mut Rng) -> Period {
         let (a, b) = (self.moment(rng), self.moment(rng));
-        Period { from: a.min(b), to: a.max(b) + 1 }
+        Period {
+            from: a.min(b),
+            to: a.max(b) + 1,
+        }
     }
 
     fn configure(&mut self, rng: &mut Rng) {
-        let mut level = Level { name: "division".into(), field: "account".into(), ..Level::default() };
-        let place = |name: &str, cluster: &str, period| Place { cluster: cluster.into(), period, name: name.into() };
-        level.places.insert("bio".into(), vec![place("life", "", Period::ALL), place("moved", "", self.period(rng))]);
-        level.places.insert("chem".into(), vec![place("life", "a", Period::ALL)]);
+        let mut level = Level {
+            name: "division".into(),
+            field: "account".into(),
+            ..Level::default()
+        };
+        let place = |name: &str, cluster: &str, period| Place {
+            cluster: cluster.into(),
+            period,
+            name: name.into(),
+        };
+        level.places.insert(
+            "bio".into(),
+            vec![
+                place("life", "", Period::ALL),
+                place("moved", "", self.period(rng)),
+            ],
+        );
+        level
+            .places
+            .insert("chem".into(), vec![place("life", "a", Period::ALL)]);
         let price = |period, partition: &str, cpu_hour, other| Price {
             period,
             cluster: String::new(),
@@ -85,18 +110,32 @@ impl World {
             mem_gb_hour: other / 100.0,
             billing_hour: other / 4.0,
         };
-        let since = Period { from: self.moment(rng), ..Period::ALL };
-        let prices = vec![price(since, "", 0.02, 0.0), price(self.period(rng), "gpu", 0.01, 1.5)];
-        let patterns = vec![("GROMACS".into(), "^gmx".into()), ("Python".into(), "py".into())];
+        let since = Period {
+            from: self.moment(rng),
+            ..Period::ALL
+        };
+        let prices = vec![
+            price(since, "", 0.02, 0.0),
+            price(self.period(rng), "gpu", 0.01, 1.5),
+        ];
+        let patterns = vec![
+            ("GROMACS".into(), "^gmx".into()),
+            ("Python".into(), "py".into()),
+        ];
 
         let mut intervals = Vec::new();
         for cluster in &CLUSTERS[..3] {
-            let whole = Period { from: self.middle - 5 * DAY, to: self.middle + 12 * DAY };
+            let whole = Period {
+                from: self.middle - 5 * DAY,
+                to: self.middle + 12 * DAY,
+            };
             let installed = if rng.bool() { whole } else { self.period(rng) };
-            for (condition, period, cpus) in
-                [(Condition::Installed, installed, 5000.0), (Condition::Down, self.period(rng), 300.0)]
-            {
-                let (start_time, end_time, gpus, cluster) = (period.from, period.to, cpus / 10.0, cluster.to_string());
+            for (condition, period, cpus) in [
+                (Condition::Installed, installed, 5000.0),
+                (Condition::Down, self.period(rng), 300.0),
+            ] {
+                let (start_time, end_time, gpus, cluster) =
+                    (period.from, period.to, cpus / 10.0, cluster.to_string());
                 intervals.push(Interval {
                     cluster,
                     condition,
@@ -115,13 +154,25 @@ impl World {
             prices,
             uncharged_states: vec!["node_fail".into()],
             intervals,
-            maintenance: vec![Maintenance { period: self.period(rng), cluster: "a".into(), partitions: Vec::new() }],
+            maintenance: vec![Maintenance {
+                period: self.period(rng),
+                cluster: "a".into(),
+                partitions: Vec::new(),
+            }],
         };
     }
 }
 
-pub fn attempt(rng: &mut Rng, cluster: &'static str, job_id: u64, from: i64, length: i64) -> Attempt<'static> {
-    let seconds = |rng: &mut Rng| pick(rng, &[0, 1, 60, 3600, length]).min(length) * rng.i64(0..=4) / 4 + rng.i64(0..2);
+pub fn attempt(
+    rng: &mut Rng,
+    cluster: &'static str,
+    job_id: u64,
+    from: i64,
+    length: i64,
+) -> Attempt<'static> {
+    let seconds = |rng: &mut Rng| {
+        pick(rng, &[0, 1, 60, 3600, length]).min(length) * rng.i64(0..=4) / 4 + rng.i64(0..2)
+    };
     let submit = from + seconds(rng);
     let start_time = (rng.u8(..10) > 0).then(|| submit + seconds(rng));
     let span = seconds(rng);
@@ -137,8 +188,21 @@ pub fn attempt(rng: &mut Rng, cluster: &'static str, job_id: u64, from: i64, len
         eligible_time: maybe(rng, |rng| submit + seconds(rng)),
         start_time,
         end_time: start_time.unwrap_or(submit) + span,
-        ending: pick(rng, &[Ending::Recorded, Ending::Recorded, Ending::Recorded, Ending::Lost, Ending::Open]),
-        suspended_seconds: if start_time.is_some() && rng.u8(..5) == 0 { rng.i64(0..=span) as u32 } else { 0 },
+        ending: pick(
+            rng,
+            &[
+                Ending::Recorded,
+                Ending::Recorded,
+                Ending::Recorded,
+                Ending::Lost,
+                Ending::Open,
+            ],
+        ),
+        suspended_seconds: if start_time.is_some() && rng.u8(..5) == 0 {
+            rng.i64(0..=span) as u32
+        } else {
+            0
+        },
         time_limit_seconds: maybe(rng, |rng| (span + rng.i64(0..1000)) as u32),
         state: pick(rng, &["COMPLETED", "COMPLETED", "FAILED", "NODE_FAIL", ""]),
         exit_code: pick(rng, &[0, 0, 0, 1]),
@@ -150,10 +214,20 @@ pub fn attempt(rng: &mut Rng, cluster: &'static str, job_id: u64, from: i64, len
         milli_gpus: maybe(rng, |rng| pick(rng, &[0, 250, 1000, 3000])),
         memory_mib: maybe(rng, wide),
         billing: maybe(rng, |rng| rng.u32(..50)),
-        used: Used { cpu_ms: maybe(rng, wide), peak_memory_mib: maybe(rng, wide), gpu_ms: maybe(rng, wide) },
+        used: Used {
+            cpu_ms: maybe(rng, wide),
+            peak_memory_mib: maybe(rng, wide),
+            gpu_ms: maybe(rng, wide),
+        },
         waited: maybe(rng, |rng| {
             let [held, dependency, limit, priority, resources] = [(); 5].map(|()| rng.u32(..500));
-            Waited { held, dependency, limit, priority, resources }
+            Waited {
+                held,
+                dependency,
+                limit,
+                priority,
+                resources,
+            }
         }),
         partition: pick(rng, &PARTITIONS),
         qos: pick(rng, &["normal", "high"]),

@@ -69,8 +69,15 @@ pub const XDMOD: [&str; 2] = [
 
 /// Looks a column up, whatever its letter case, spaces, underscores and `%width`.
 pub fn named(name: &str) -> Option<(Column, Shape)> {
-    let name = name.split('%').next()?.to_ascii_lowercase().replace([' ', '_', '"', '\u{feff}'], "");
-    NAMES.iter().find(|(known, ..)| *known == name).map(|&(_, column, shape)| (column, shape))
+    let name = name
+        .split('%')
+        .next()?
+        .to_ascii_lowercase()
+        .replace([' ', '_', '"', '\u{feff}'], "");
+    NAMES
+        .iter()
+        .find(|(known, ..)| *known == name)
+        .map(|&(_, column, shape)| (column, shape))
 }
 
 impl Shape {
@@ -90,20 +97,34 @@ impl Shape {
         match self {
             Self::Id => {
                 numeric
-                    && text.trim_start_matches(|c: char| c.is_ascii_digit()).chars().take(1).all(|c| "_+.".contains(c))
+                    && text
+                        .trim_start_matches(|c: char| c.is_ascii_digit())
+                        .chars()
+                        .take(1)
+                        .all(|c| "_+.".contains(c))
             }
             _ if text.is_empty() => self != Self::State,
             Self::Free | Self::Word => true,
             Self::Time => (numeric && text.len() >= 8) || matches!(text, "Unknown" | "None"),
             Self::Duration => milliseconds(text).is_some() || text == "INVALID",
-            Self::Limit => milliseconds(text).is_some() || matches!(text, "UNLIMITED" | "Partition_Limit" | "INVALID"),
+            Self::Limit => {
+                milliseconds(text).is_some()
+                    || matches!(text, "UNLIMITED" | "Partition_Limit" | "INVALID")
+            }
             Self::Number => count(text).is_some() || scaled(text, 1).is_some(),
-            Self::State => text.len() > 3 && text.bytes().take(3).all(|byte| byte.is_ascii_uppercase()),
+            Self::State => {
+                text.len() > 3 && text.bytes().take(3).all(|byte| byte.is_ascii_uppercase())
+            }
             Self::Exit => super::exit_status(text).is_some(),
             Self::TresList => {
-                let names: Option<Vec<_>> =
-                    text.split(',').take(64).map(|item| Some(split_once(item, b'=')?.0)).collect();
-                names.is_some_and(|names| (1..names.len()).all(|at| !names[..at].contains(&names[at])))
+                let names: Option<Vec<_>> = text
+                    .split(',')
+                    .take(64)
+                    .map(|item| Some(split_once(item, b'=')?.0))
+                    .collect();
+                names.is_some_and(|names| {
+                    (1..names.len()).all(|at| !names[..at].contains(&names[at]))
+                })
             }
             Self::List => text.matches('[').count() == text.matches(']').count(),
         }

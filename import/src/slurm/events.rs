@@ -26,20 +26,39 @@ pub struct Events {
 
 impl Events {
     pub fn new(table: Table, options: &Options) -> Result<Self, Error> {
-        let needed = [("TimeStart", Start), ("TimeEnd", End), ("TRES", Tres), ("State", State)];
+        let needed = [
+            ("TimeStart", Start),
+            ("TimeEnd", End),
+            ("TRES", Tres),
+            ("State", State),
+        ];
         let needed = &needed[..if table.has(NodeName) { 4 } else { 3 }];
-        let missing: Vec<_> = needed.iter().filter(|(_, column)| !table.has(*column)).map(|(name, _)| *name).collect();
+        let missing: Vec<_> = needed
+            .iter()
+            .filter(|(_, column)| !table.has(*column))
+            .map(|(name, _)| *name)
+            .collect();
         missing_columns(&missing, EVENTS_COMMAND)?;
-        Ok(Self { table, cluster: default_cluster(options), row: Row::default(), now: options.now })
+        Ok(Self {
+            table,
+            cluster: default_cluster(options),
+            row: Row::default(),
+            now: options.now,
+        })
     }
 
     fn read(&mut self, line: &str, output: &mut Output) -> Result<Interval, Reason> {
-        self.table.cut(line, &mut self.row).map_err(|misfit| match misfit {
-            Misfit::Short => self.table.too_short(self.row.cuts.len(), line),
-            Misfit::Bad(reason) => reason,
-        })?;
+        self.table
+            .cut(line, &mut self.row)
+            .map_err(|misfit| match misfit {
+                Misfit::Short => self.table.too_short(self.row.cuts.len(), line),
+                Misfit::Bad(reason) => reason,
+            })?;
         let get = |column| self.table.get(&self.row, column);
-        let start = output.clock.field("TimeStart", get(Start))?.ok_or("it has no TimeStart")?;
+        let start = output
+            .clock
+            .field("TimeStart", get(Start))?
+            .ok_or("it has no TimeStart")?;
         let end = output.clock.field("TimeEnd", get(End))?;
         let (start_time, end_time) = match end {
             Some(end) => settle(None, start, end, None),
@@ -50,9 +69,17 @@ impl Events {
             tres::Tres::read(text, &mut gpu_type).filter(|tres| tres.cpus.is_some())
         })?;
         Ok(Interval {
-            cluster: if get(Cluster).is_empty() { self.cluster.clone()? } else { get(Cluster).into() },
+            cluster: if get(Cluster).is_empty() {
+                self.cluster.clone()?
+            } else {
+                get(Cluster).into()
+            },
             node: get(NodeName).into(),
-            condition: if get(NodeName).is_empty() { Condition::Installed } else { outage(get(State), get(Reason)) },
+            condition: if get(NodeName).is_empty() {
+                Condition::Installed
+            } else {
+                outage(get(State), get(Reason))
+            },
             start_time,
             end_time: end_time.max(start_time),
             open: end.is_none(),
@@ -67,12 +94,17 @@ impl Events {
 /// Reads a state as sinfo abbreviates it: `$` is a maintenance reservation, `~` and `%` are power saving.
 fn outage(state: &str, reason: &str) -> Condition {
     let state = state.to_ascii_uppercase();
-    let failed = ["DOWN", "DRAIN", "DRNG", "FAIL"].iter().any(|word| state.starts_with(word));
+    let failed = ["DOWN", "DRAIN", "DRNG", "FAIL"]
+        .iter()
+        .any(|word| state.starts_with(word));
     if state.starts_with("MAINT") || state.ends_with('$') {
         Condition::Maintenance
     } else if reason == "Powered down"
         || (!failed
-            && (state.ends_with(['~', '%']) || ["POW", "CLOUD", "FUT"].iter().any(|word| state.starts_with(word))))
+            && (state.ends_with(['~', '%'])
+                || ["POW", "CLOUD", "FUT"]
+                    .iter()
+                    .any(|word| state.starts_with(word))))
     {
         Condition::PoweredDown
     } else {

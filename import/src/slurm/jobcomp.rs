@@ -70,7 +70,10 @@ impl<'a> JobComp<'a> {
     fn send_held(&mut self, output: &mut Output) {
         let mut held = std::mem::take(&mut self.held);
         if !held.is_empty() {
-            output.at(self.held_line, |output| self.read(&held, output).unwrap_or_else(|reason| output.reject(reason)));
+            output.at(self.held_line, |output| {
+                self.read(&held, output)
+                    .unwrap_or_else(|reason| output.reject(reason))
+            });
         }
         held.clear();
         self.held = held;
@@ -80,20 +83,40 @@ impl<'a> JobComp<'a> {
     fn parts<'r>(&self, record: &'r str) -> Option<(&'r str, [&'r str; 3])> {
         let (head, rest) = record.split_at(self.name_key.find(record.as_bytes())?);
         let rest = &rest[self.name_key.needle().len()..];
-        self.state_key.find_iter(rest.as_bytes()).take(100).find_map(|at| {
-            let (name, rest) = rest.split_at(at);
-            let (middle, rest) = rest.split_at(self.folder_key.find(rest.as_bytes()).unwrap_or(rest.len()));
-            // A name that holds " JobState=" is followed by the real one.
-            let genuine = self.state_key.find(&middle.as_bytes()[1..]).is_none();
-            genuine.then(|| (name, [head, middle, self.tail_key.rfind(rest).map_or("", |at| &rest[at..])]))
-        })
+        self.state_key
+            .find_iter(rest.as_bytes())
+            .take(100)
+            .find_map(|at| {
+                let (name, rest) = rest.split_at(at);
+                let (middle, rest) =
+                    rest.split_at(self.folder_key.find(rest.as_bytes()).unwrap_or(rest.len()));
+                // A name that holds " JobState=" is followed by the real one.
+                let genuine = self.state_key.find(&middle.as_bytes()[1..]).is_none();
+                genuine.then(|| {
+                    (
+                        name,
+                        [
+                            head,
+                            middle,
+                            self.tail_key.rfind(rest).map_or("", |at| &rest[at..]),
+                        ],
+                    )
+                })
+            })
     }
 
     fn read(&mut self, record: &str, output: &mut Output) -> Result<(), Reason> {
         let cut = record.len() == CUT_AT && !record.ends_with(' ');
-        let record = if cut { record.rsplit_once(' ').map_or(record, |(whole, _)| whole) } else { record };
+        let record = if cut {
+            record.rsplit_once(' ').map_or(record, |(whole, _)| whole)
+        } else {
+            record
+        };
         let (name, parts) = self.parts(record).ok_or("it stops before JobState")?;
-        let mut attempt = Attempt { name, ..Attempt::default() };
+        let mut attempt = Attempt {
+            name,
+            ..Attempt::default()
+        };
         let [mut submit, mut eligible, mut start, mut end] = [None; 4];
         let (mut cpus, mut array, mut requested, mut gres) = (None, None, None, None);
         let mut complete = false;
@@ -107,10 +130,17 @@ impl<'a> JobComp<'a> {
                 }
                 "GroupId" => attempt.group = before(value, b'('),
                 // A requeue by hand is logged with the state that the job goes back to.
-                "JobState" => attempt.state = if value == "PENDING" { "REQUEUED" } else { value },
+                "JobState" => {
+                    attempt.state = if value == "PENDING" {
+                        "REQUEUED"
+                    } else {
+                        value
+                    }
+                }
                 "Partition" => attempt.partition = value,
                 "TimeLimit" => {
-                    attempt.time_limit_seconds = digits::<u32>(value).and_then(|minutes| minutes.checked_mul(60))
+                    attempt.time_limit_seconds =
+                        digits::<u32>(value).and_then(|minutes| minutes.checked_mul(60))
                 }
                 "SubmitTime" => submit = output.clock.field(key, value)?,
                 "EligibleTime" => eligible = output.clock.field(key, value)?,
@@ -130,7 +160,8 @@ impl<'a> JobComp<'a> {
                 "ArrayTaskId" => attempt.array_index = Some(number()?),
                 "HetJobOffset" | "PackJobOffset" => attempt.het_offset = Some(number()?),
                 "ExitCode" if value.contains(':') => {
-                    (attempt.exit_code, attempt.signal) = need(key, value, "like 0:0", exit_status)?;
+                    (attempt.exit_code, attempt.signal) =
+                        need(key, value, "like 0:0", exit_status)?;
                     complete = true;
                 }
                 _ => {}
@@ -175,7 +206,9 @@ impl<'a> JobComp<'a> {
 
         self.gpu_types.clear();
         if let Some(text) = requested.filter(|text| !text.is_empty()) {
-            let tres = need("Tres", text, "a list like cpu=4,mem=8G", |text| Tres::read(text, &mut self.gpu_types))?;
+            let tres = need("Tres", text, "a list like cpu=4,mem=8G", |text| {
+                Tres::read(text, &mut self.gpu_types)
+            })?;
             attempt.memory_mib = tres.memory_mib;
             attempt.milli_gpus = Some(tres.gpus.saturating_mul(1000));
             // The list is the request, so its billing holds only if the job got just that.
@@ -187,8 +220,11 @@ impl<'a> JobComp<'a> {
                 attempt.cpus = tres.cpus.unwrap_or(0);
             }
         } else if let Some(text) = gres {
-            attempt.milli_gpus =
-                Some(gres_gpus(text, &mut self.gpu_types).saturating_mul(attempt.nodes.max(1)).saturating_mul(1000));
+            attempt.milli_gpus = Some(
+                gres_gpus(text, &mut self.gpu_types)
+                    .saturating_mul(attempt.nodes.max(1))
+                    .saturating_mul(1000),
+            );
         }
         attempt.gpu_type = &self.gpu_types;
         if attempt.cluster.is_empty() {
@@ -202,8 +238,9 @@ impl<'a> JobComp<'a> {
 impl Reader for JobComp<'_> {
     fn line(&mut self, mut line: &str, output: &mut Output) {
         if !Self::recognises(line) {
-            let complete =
-                self.held.is_empty() || self.held.len() > MAX_LINE_BYTES || self.held.contains(" DerivedExitCode=");
+            let complete = self.held.is_empty()
+                || self.held.len() > MAX_LINE_BYTES
+                || self.held.contains(" DerivedExitCode=");
             if complete || line.starts_with(START) {
                 return output.reject(format!("{} is not a record", quoted(line)));
             }

@@ -41,11 +41,24 @@ impl Links {
         if self.recent.is_empty() {
             self.recent = vec![Seen::default(); RECENT_JOBS];
         }
-        let job = FixedState::default().hash_one((attempt.cluster, attempt.user, attempt.job_id, attempt.array_index));
-        let slot = attempt.job_id.wrapping_add(attempt.array_index.map_or(0, |index| u64::from(index) * 40_503));
+        let job = FixedState::default().hash_one((
+            attempt.cluster,
+            attempt.user,
+            attempt.job_id,
+            attempt.array_index,
+        ));
+        let slot = attempt.job_id.wrapping_add(
+            attempt
+                .array_index
+                .map_or(0, |index| u64::from(index) * 40_503),
+        );
         let slot = &mut self.recent[slot as usize % RECENT_JOBS];
-        let other = self.interrupted.remove(&job).or((slot.job == job).then_some(*slot));
-        if other.is_some_and(|other| other.resized && attempt.submit_time >= Some(other.end.into())) {
+        let other = self
+            .interrupted
+            .remove(&job)
+            .or((slot.job == job).then_some(*slot));
+        if other.is_some_and(|other| other.resized && attempt.submit_time >= Some(other.end.into()))
+        {
             start_at_resize(attempt);
         }
         let mut latest = Seen {
@@ -62,12 +75,26 @@ impl Links {
             if follows(&latest, &other) {
                 (attempt.continues, latest.continues) = (true, true);
                 if !other.followed {
-                    mark(&Seen { followed: true, ..other }, attempt, output);
+                    mark(
+                        &Seen {
+                            followed: true,
+                            ..other
+                        },
+                        attempt,
+                        output,
+                    );
                 }
             } else if follows(&other, &latest) {
                 (attempt.followed, latest.followed) = (true, true);
                 if !other.continues {
-                    mark(&Seen { continues: true, ..other }, attempt, output);
+                    mark(
+                        &Seen {
+                            continues: true,
+                            ..other
+                        },
+                        attempt,
+                        output,
+                    );
                 }
             }
         }

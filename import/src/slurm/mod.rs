@@ -37,19 +37,32 @@ pub const EVENTS_COMMAND: &str = "SLURM_TIME_FORMAT=%s sacctmgr -P show event Al
 fn default_cluster(options: &Options) -> Result<String, String> {
     match (&options.cluster, options.known_clusters.as_slice()) {
         (Some(cluster), _) | (None, [cluster]) => Ok(cluster.clone()),
-        (None, []) if options.stored_clusters.iter().all(|name| name == unnamed::SLURM) => Ok(unnamed::SLURM.into()),
+        (None, [])
+            if options
+                .stored_clusters
+                .iter()
+                .all(|name| name == unnamed::SLURM) =>
+        {
+            Ok(unnamed::SLURM.into())
+        }
         (None, []) => Err(format!(
             "no cluster is named: say with --cluster whether it is {} or another",
             options.stored_clusters.join(", ")
         )),
-        (None, several) => Err(format!("no cluster is named: say with --cluster whether it is {}", several.join(", "))),
+        (None, several) => Err(format!(
+            "no cluster is named: say with --cluster whether it is {}",
+            several.join(", ")
+        )),
     }
 }
 
 fn missing_columns(missing: &[&str], command: &str) -> Result<(), Error> {
     match missing {
         [] => Ok(()),
-        _ => Err(Error::Refused(format!("it has no {} column. Export it with:\n  {command}", missing.join(" or ")))),
+        _ => Err(Error::Refused(format!(
+            "it has no {} column. Export it with:\n  {command}",
+            missing.join(" or ")
+        ))),
     }
 }
 

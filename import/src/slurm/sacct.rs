@@ -71,8 +71,13 @@ fn check_columns(table: &Table) -> Result<(), Error> {
         ("End", &[End, Elapsed, ElapsedRaw]),
         ("NCPUS", &[Cpus, AllocTres]),
     ];
-    let missing = needed.iter().filter(|(_, any)| !any.iter().any(|&column| table.has(column)));
-    missing_columns(&missing.map(|(name, _)| *name).collect::<Vec<_>>(), SACCT_COMMAND)
+    let missing = needed
+        .iter()
+        .filter(|(_, any)| !any.iter().any(|&column| table.has(column)));
+    missing_columns(
+        &missing.map(|(name, _)| *name).collect::<Vec<_>>(),
+        SACCT_COMMAND,
+    )
 }
 
 impl<'a> Sacct<'a> {
@@ -115,16 +120,30 @@ impl<'a> Sacct<'a> {
 
     #[inline]
     fn take_row(&mut self, output: &mut Output) -> Result<(), Misfit> {
-        let fields = Fields { table: &self.table, row: &self.row, clock: output.clock };
-        let held = Fields { row: &self.held_row, ..fields };
+        let fields = Fields {
+            table: &self.table,
+            row: &self.row,
+            clock: output.clock,
+        };
+        let held = Fields {
+            row: &self.held_row,
+            ..fields
+        };
         let id = fields.id();
         // A step has no user. That tells it from a job after a spreadsheet has rewritten `12.0` or `12345` as a number.
         let no_user = || self.table.get(&self.row, User).is_empty();
         let parent = match split_once(id, b'.') {
             Some((parent, _)) if parent != held.id() && !no_user() => None,
             Some((_, rest)) if rest.starts_with('.') => None,
-            Some((parent, _)) if parent.starts_with(|first: char| first.is_ascii_digit()) => Some(parent),
-            None if no_user() && id == held.id() && !self.table.get(&self.held_row, User).is_empty() => Some(id),
+            Some((parent, _)) if parent.starts_with(|first: char| first.is_ascii_digit()) => {
+                Some(parent)
+            }
+            None if no_user()
+                && id == held.id()
+                && !self.table.get(&self.held_row, User).is_empty() =>
+            {
+                Some(id)
+            }
             _ => None,
         };
         if let Some(parent) = parent {
@@ -147,31 +166,50 @@ impl<'a> Sacct<'a> {
 
     fn add_step(&mut self, step: Step) {
         self.steps_cpu_ms = self.steps_cpu_ms.saturating_add(step.cpu_ms.unwrap_or(0));
-        if let Some(bytes) = step.memory_bytes.filter(|_| self.memory_changes.len() < 2 * MAX_STEPS) {
+        if let Some(bytes) = step
+            .memory_bytes
+            .filter(|_| self.memory_changes.len() < 2 * MAX_STEPS)
+        {
             let bytes = bytes.min(1 << 45) as i64;
-            self.memory_changes.extend([(step.start, bytes), (step.end.max(step.start + 1), -bytes)]);
+            self.memory_changes
+                .extend([(step.start, bytes), (step.end.max(step.start + 1), -bytes)]);
         }
     }
 
     fn send_held(&mut self, output: &mut Output) {
-        let Some(line) = self.held_line.take() else { return };
+        let Some(line) = self.held_line.take() else {
+            return;
+        };
         let (table, row, job) = (&self.table, &self.held_row, &self.held_job);
         let get = |column| table.get(row, column);
         let mut attempt = Attempt {
             cluster: get(Cluster),
-            state: Fields { table, row, clock: output.clock }.state(),
+            state: Fields {
+                table,
+                row,
+                clock: output.clock,
+            }
+            .state(),
             partition: get(Partition),
             qos: get(Qos),
             account: get(Account),
             group: get(Group),
-            user: if get(User).is_empty() { get(Uid) } else { get(User) },
+            user: if get(User).is_empty() {
+                get(Uid)
+            } else {
+                get(User)
+            },
             // An asterisk marks a key that the job got by default.
             wckey: get(WcKey).trim_start_matches('*'),
             reservation: get(Reservation),
             gpu_type: &job.gpu_types,
             name: get(JobName),
             comment: get(Comment),
-            node_list: if job.attempt.start_time.is_some() { get(NodeList) } else { "" },
+            node_list: if job.attempt.start_time.is_some() {
+                get(NodeList)
+            } else {
+                ""
+            },
             ..job.attempt
         };
         // Steps that run at the same time add up; those that follow one another do not.
@@ -185,8 +223,10 @@ impl<'a> Sacct<'a> {
         if attempt.start_time.is_some() {
             let used = &mut attempt.used;
             used.peak_memory_mib = used.peak_memory_mib.max(peak);
-            used.cpu_ms =
-                used.cpu_ms.or((steps_cpu_ms > 0 || peak.is_some() && table.has(TotalCpu)).then_some(steps_cpu_ms));
+            used.cpu_ms = used
+                .cpu_ms
+                .or((steps_cpu_ms > 0 || peak.is_some() && table.has(TotalCpu))
+                    .then_some(steps_cpu_ms));
         }
         let upper;
         if attempt.state.bytes().any(|byte| byte.is_ascii_lowercase()) {
@@ -216,13 +256,27 @@ impl<'a> Sacct<'a> {
                 if output.tally.attempts > sent {
                     self.latest_time = self.latest_time.max(attempt.end_time);
                     let runs = attempt.ending == Ending::Open && attempt.start_time.is_some();
-                    if runs && !table.has(Elapsed) && !table.has(ElapsedRaw) && self.untimed.len() < Batch::FULL {
+                    if runs
+                        && !table.has(Elapsed)
+                        && !table.has(ElapsedRaw)
+                        && self.untimed.len() < Batch::FULL
+                    {
                         self.untimed.push(&attempt).ok();
                     }
                 }
             }
-            for index in job.tasks.iter().flat_map(|&(first, last, stride)| (first..=last).step_by(stride as usize)) {
-                self.links.send(&mut Attempt { array_index: Some(index), ..attempt }, output);
+            for index in job
+                .tasks
+                .iter()
+                .flat_map(|&(first, last, stride)| (first..=last).step_by(stride as usize))
+            {
+                self.links.send(
+                    &mut Attempt {
+                        array_index: Some(index),
+                        ..attempt
+                    },
+                    output,
+                );
             }
         });
     }
@@ -235,10 +289,16 @@ impl<'a> Sacct<'a> {
     fn give_up(&mut self, partial: Partial, output: &mut Output) {
         output.at(partial.line, |output| {
             // A quote that is never closed is plain text.
-            match self.table.cut(&partial.text, &mut self.row).and_then(|()| self.take_row(output)) {
+            match self
+                .table
+                .cut(&partial.text, &mut self.row)
+                .and_then(|()| self.take_row(output))
+            {
                 Ok(()) => {}
                 Err(Misfit::Bad(reason)) => self.reject(reason, output),
-                Err(Misfit::Short) => self.reject(self.table.too_short(partial.fields, &partial.text), output),
+                Err(Misfit::Short) => {
+                    self.reject(self.table.too_short(partial.fields, &partial.text), output)
+                }
             }
         });
     }
@@ -259,7 +319,10 @@ impl<'a> Sacct<'a> {
                         && !starts_anew
                         && self.table.may_go_on(&self.row) =>
                 {
-                    self.partial = Some(Partial { fields: self.row.cuts.len(), ..partial });
+                    self.partial = Some(Partial {
+                        fields: self.row.cuts.len(),
+                        ..partial
+                    });
                     return true;
                 }
                 Err(_) => partial.text.truncate(length),
@@ -271,8 +334,14 @@ impl<'a> Sacct<'a> {
 
     /// Exports that were joined end to end may differ in their columns.
     fn change_header(&mut self, line: &str, output: &mut Output) -> bool {
-        let table = line.to_ascii_lowercase().contains("jobid").then(|| Table::from_header(line).ok()?).flatten();
-        let Some(table) = table.filter(|table| check_columns(table).is_ok()) else { return false };
+        let table = line
+            .to_ascii_lowercase()
+            .contains("jobid")
+            .then(|| Table::from_header(line).ok()?)
+            .flatten();
+        let Some(table) = table.filter(|table| check_columns(table).is_ok()) else {
+            return false;
+        };
         self.use_table(table, output);
         true
     }
@@ -280,7 +349,9 @@ impl<'a> Sacct<'a> {
     /// What looked like a header may have been part of a job's name. Takes a row that fits an earlier one.
     #[cold]
     fn change_back(&mut self, line: &str, output: &mut Output) -> bool {
-        let Some(index) = self.former.iter_mut().position(|table| table.fits(line)) else { return false };
+        let Some(index) = self.former.iter_mut().position(|table| table.fits(line)) else {
+            return false;
+        };
         let table = self.former.remove(index);
         self.use_table(table, output);
         if let Err(Misfit::Bad(reason)) = self.take(line, output) {
@@ -306,7 +377,11 @@ impl<'a> Sacct<'a> {
     fn continue_text(&mut self, line: &str, output: &mut Output) {
         output.note(Note::Continuation);
         let Row { text, cuts, .. } = &mut self.held_row;
-        if let Some(last) = cuts.0.last_mut().filter(|_| self.last_was == Last::Job && text.len() < MAX_LINE_BYTES) {
+        if let Some(last) = cuts
+            .0
+            .last_mut()
+            .filter(|_| self.last_was == Last::Job && text.len() < MAX_LINE_BYTES)
+        {
             text.extend(["\n", line]);
             last.1 = text.len() as u32;
         }
@@ -335,7 +410,11 @@ impl Reader for Sacct<'_> {
                 {
                     self.continue_text(line, output);
                 } else if self.table.may_go_on(&self.row) {
-                    self.partial = Some(Partial { line: output.line, text: line.into(), fields });
+                    self.partial = Some(Partial {
+                        line: output.line,
+                        text: line.into(),
+                        fields,
+                    });
                 } else {
                     self.reject(self.table.too_short(fields, line), output);
                 }
@@ -348,8 +427,15 @@ impl Reader for Sacct<'_> {
             self.give_up(partial, output);
         }
         self.send_held(output);
-        for attempt in self.untimed.attempts().filter(|attempt| attempt.end_time < self.latest_time) {
-            output.send(&Attempt { end_time: self.latest_time, ..attempt });
+        for attempt in self
+            .untimed
+            .attempts()
+            .filter(|attempt| attempt.end_time < self.latest_time)
+        {
+            output.send(&Attempt {
+                end_time: self.latest_time,
+                ..attempt
+            });
         }
     }
 }

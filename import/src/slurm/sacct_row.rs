@@ -11,8 +11,8 @@ use super::{
 use crate::{
     clock::{Clock, settle},
     values::{
-        MIB, Reason, bad, before, count, digits, mebibytes, milliseconds, need, pairs, scaled, seconds, split_once,
-        whole,
+        MIB, Reason, bad, before, count, digits, mebibytes, milliseconds, need, pairs, scaled,
+        seconds, split_once, whole,
     },
 };
 
@@ -66,14 +66,21 @@ impl<'a> Fields<'a> {
 
     #[inline]
     pub fn id(&self) -> &'a str {
-        self.get(if self.table.has(JobId) { JobId } else { JobIdRaw })
+        self.get(if self.table.has(JobId) {
+            JobId
+        } else {
+            JobIdRaw
+        })
     }
 
     /// The state's first word, so that `CANCELLED by 123` is `CANCELLED`.
     #[inline]
     pub fn state(&self) -> &'a str {
         let state = self.get(State);
-        &state[..state.bytes().take_while(|byte| byte.is_ascii_alphanumeric() || *byte == b'_').count()]
+        &state[..state
+            .bytes()
+            .take_while(|byte| byte.is_ascii_alphanumeric() || *byte == b'_')
+            .count()]
     }
 
     pub fn job(&self, job: &mut Job) -> Result<(), Reason> {
@@ -84,7 +91,8 @@ impl<'a> Fields<'a> {
         self.times(job)?;
         self.resources(job)?;
         let attempt = &mut job.attempt;
-        (attempt.exit_code, attempt.signal) = need("ExitCode", self.get(ExitCode), "like 0:0", exit_status)?;
+        (attempt.exit_code, attempt.signal) =
+            need("ExitCode", self.get(ExitCode), "like 0:0", exit_status)?;
         attempt.uid = whole(self.get(Uid));
         attempt.continues |= whole::<u32>(self.get(Restarts)).is_some_and(|restarts| restarts > 0);
         attempt.time_limit_seconds = match whole::<u32>(self.get(TimelimitRaw)) {
@@ -96,7 +104,9 @@ impl<'a> Fields<'a> {
             attempt.used.cpu_ms = self.cpu_ms().filter(|&used| used > 0);
             attempt.used.peak_memory_mib = self.memory_bytes().map(|bytes| bytes.div_ceil(MIB));
             let flags = self.get(Flags);
-            attempt.backfilled = flags.contains("Sched").then(|| flags.contains("SchedBackfill"));
+            attempt.backfilled = flags
+                .contains("Sched")
+                .then(|| flags.contains("SchedBackfill"));
         }
         Ok(())
     }
@@ -108,9 +118,18 @@ impl<'a> Fields<'a> {
         let attempt = &mut job.attempt;
         attempt.job_id = digits(number).ok_or_else(wrong)?;
         match rest.as_bytes() {
-            [] | b".0" => attempt.raw_id = attempt.job_id.try_into().ok().filter(|_| !self.table.has(JobId)),
+            [] | b".0" => {
+                attempt.raw_id = attempt
+                    .job_id
+                    .try_into()
+                    .ok()
+                    .filter(|_| !self.table.has(JobId))
+            }
             [b'_', b'[', ..] if rest.contains("...") || !rest.ends_with(']') => {
-                return Err("sacct cut this list of array tasks short: export with SLURM_BITSTR_LEN=0".into());
+                return Err(
+                    "sacct cut this list of array tasks short: export with SLURM_BITSTR_LEN=0"
+                        .into(),
+                );
             }
             [b'_', b'[', ..] => {
                 for range in before(&rest[2..rest.len() - 1], b'%').split(',') {
@@ -127,7 +146,8 @@ impl<'a> Fields<'a> {
             [b'+', offset @ ..] => {
                 let offset: u32 = digits(offset).ok_or_else(wrong)?;
                 attempt.het_offset = Some(offset);
-                attempt.job_id = whole(self.get(JobIdRaw)).unwrap_or(attempt.job_id.saturating_add(offset.into()));
+                attempt.job_id = whole(self.get(JobIdRaw))
+                    .unwrap_or(attempt.job_id.saturating_add(offset.into()));
             }
             _ => return Err(wrong()),
         }
@@ -139,7 +159,12 @@ impl<'a> Fields<'a> {
         let eligible = self.clock.field("Eligible", self.get(Eligible))?;
         let start = self.clock.field("Start", self.get(Start))?;
         let end = self.clock.field("End", self.get(End))?;
-        let elapsed = match self.optional(ElapsedRaw, "ElapsedRaw", "a number of seconds", whole::<u32>)? {
+        let elapsed = match self.optional(
+            ElapsedRaw,
+            "ElapsedRaw",
+            "a number of seconds",
+            whole::<u32>,
+        )? {
             None if self.get(Elapsed) != "INVALID" => {
                 self.optional(Elapsed, "Elapsed", "a duration like 1-02:03:04", |text| {
                     seconds(text).filter(|_| text.contains(':'))
@@ -156,29 +181,46 @@ impl<'a> Fields<'a> {
             nodes => nodes == "None assigned",
         };
         // Slurm starts and ends in the same second a job that it drops from the queue.
-        let start = start.filter(|_| !(instant && (held_nothing || state == "PENDING")) && job.tasks.is_empty());
+        let start = start
+            .filter(|_| !(instant && (held_nothing || state == "PENDING")) && job.tasks.is_empty());
 
         let attempt = &mut job.attempt;
         job.elapsed_was_longer = false;
-        let recorded = !unfinished && (end.is_some() || (!state.is_empty() && (elapsed.is_some() || start.is_none())));
-        attempt.ending = if recorded { Ending::Recorded } else { Ending::Open };
+        let recorded = !unfinished
+            && (end.is_some() || (!state.is_empty() && (elapsed.is_some() || start.is_none())));
+        attempt.ending = if recorded {
+            Ending::Recorded
+        } else {
+            Ending::Open
+        };
         if let Some(start) = start {
-            let suspended = seconds(self.get(Suspended)).filter(|_| !unfinished).unwrap_or(0);
+            let suspended = seconds(self.get(Suspended))
+                .filter(|_| !unfinished)
+                .unwrap_or(0);
             let (start, end) = match end {
                 Some(end) => settle(submit, start, end, elapsed),
                 None => {
                     let start = start.since(submit.map_or(0, |submit| submit.early));
-                    (start, start + i64::from(elapsed.unwrap_or(0)) + i64::from(suspended))
+                    (
+                        start,
+                        start + i64::from(elapsed.unwrap_or(0)) + i64::from(suspended),
+                    )
                 }
             };
             let idle = elapsed.map_or(suspended.into(), |elapsed| end - start - i64::from(elapsed));
             job.elapsed_was_longer = idle < 0 && elapsed != Some(0);
             attempt.start_time = Some(start);
-            attempt.end_time = if job.elapsed_was_longer { end - idle } else { end };
+            attempt.end_time = if job.elapsed_was_longer {
+                end - idle
+            } else {
+                end
+            };
             attempt.suspended_seconds = idle.try_into().unwrap_or(0);
         } else {
             let submit = submit.ok_or("it has neither a Submit nor a Start time")?;
-            attempt.end_time = end.filter(|_| recorded).map_or(submit.early, |end| end.since(submit.early));
+            attempt.end_time = end
+                .filter(|_| recorded)
+                .map_or(submit.early, |end| end.since(submit.early));
         }
         let limit = attempt.start_time.unwrap_or(attempt.end_time);
         attempt.submit_time = submit.map(|submit| submit.until(limit));
@@ -191,12 +233,20 @@ impl<'a> Fields<'a> {
             "" => ("ReqTRES", self.get(ReqTres)),
             text => ("AllocTRES", text),
         };
-        let tres = need(name, text, "a list like cpu=4,mem=8G", |text| tres::Tres::read(text, &mut job.gpu_types))?;
+        let tres = need(name, text, "a list like cpu=4,mem=8G", |text| {
+            tres::Tres::read(text, &mut job.gpu_types)
+        })?;
         let allocated = name == "AllocTRES";
         // A column such as 1.50K is rounded, and the list is not.
         let exact = |column, name, listed: Option<u32>| -> Result<_, Reason> {
-            let shown = self.optional(column, name, "a whole number", count)?.filter(|&shown| shown > 0);
-            Ok(if allocated && self.get(column).ends_with(['K', 'M']) { listed.or(shown) } else { shown.or(listed) })
+            let shown = self
+                .optional(column, name, "a whole number", count)?
+                .filter(|&shown| shown > 0);
+            Ok(if allocated && self.get(column).ends_with(['K', 'M']) {
+                listed.or(shown)
+            } else {
+                shown.or(listed)
+            })
         };
         let attempt = &mut job.attempt;
         attempt.nodes = exact(Nodes, "NNodes", tres.nodes)?.unwrap_or(0);
@@ -214,15 +264,21 @@ impl<'a> Fields<'a> {
             start_at_resize(attempt);
         }
         attempt.billing = tres.billing;
-        attempt.memory_mib =
-            tres.memory_mib.or_else(|| requested_memory(self.get(ReqMem), attempt)).filter(|&memory| memory > 0);
+        attempt.memory_mib = tres
+            .memory_mib
+            .or_else(|| requested_memory(self.get(ReqMem), attempt))
+            .filter(|&memory| memory > 0);
         let gpus = match (tres.gpus, self.get(AllocGres), self.get(ReqGres)) {
             (0, "", "") => 0,
-            (0, "", per_node) => gres_gpus(per_node, &mut job.gpu_types).saturating_mul(attempt.nodes.max(1)),
+            (0, "", per_node) => {
+                gres_gpus(per_node, &mut job.gpu_types).saturating_mul(attempt.nodes.max(1))
+            }
             (0, all, _) => gres_gpus(all, &mut job.gpu_types),
             (gpus, ..) => gpus,
         };
-        let recorded = [AllocTres, ReqTres, AllocGres, ReqGres].into_iter().any(|column| self.table.has(column));
+        let recorded = [AllocTres, ReqTres, AllocGres, ReqGres]
+            .into_iter()
+            .any(|column| self.table.has(column));
         attempt.milli_gpus = recorded.then_some(gpus.saturating_mul(1000));
         Ok(())
     }
@@ -247,10 +303,21 @@ impl<'a> Fields<'a> {
     }
 
     pub fn step(&self) -> Step {
-        let time = |column| self.clock.field("", self.get(column)).ok().flatten().map(|time| time.early);
+        let time = |column| {
+            self.clock
+                .field("", self.get(column))
+                .ok()
+                .flatten()
+                .map(|time| time.early)
+        };
         let memory_bytes = self.memory_bytes();
         let (start, end) = memory_bytes.map_or((None, None), |_| (time(Start), time(End)));
-        Step { cpu_ms: self.cpu_ms(), memory_bytes, start: start.unwrap_or(0), end: end.unwrap_or(i64::MAX) }
+        Step {
+            cpu_ms: self.cpu_ms(),
+            memory_bytes,
+            start: start.unwrap_or(0),
+            end: end.unwrap_or(i64::MAX),
+        }
     }
 }
 

@@ -48,25 +48,49 @@ pub struct Table {
 
 impl Table {
     pub fn from_header(line: &str) -> Result<Option<Self>, Error> {
-        let (header, line) = (line, if line.contains('|') { line.trim_end_matches(PADDING) } else { line });
+        let (header, line) = (
+            line,
+            if line.contains('|') {
+                line.trim_end_matches(PADDING)
+            } else {
+                line
+            },
+        );
         let is_name = |c: char| c.is_alphanumeric() || " _\"%\u{feff}".contains(c);
         let knows = |names: &[&str]| {
-            let known = names.iter().filter_map(|name| named(name)).filter(|(column, _)| *column != Column::Unused);
+            let known = names
+                .iter()
+                .filter_map(|name| named(name))
+                .filter(|(column, _)| *column != Column::Unused);
             names.len() <= MAX_COLUMNS && known.count() >= 3
         };
         let rest = line.trim_start_matches(is_name);
         let run = &rest[..rest.find(is_name).unwrap_or(rest.len())];
         // A run of separators is an empty column unless its characters differ, as in --delimiter='^|^'.
-        let first = rest.chars().next().map_or("", |first| &rest[..first.len_utf8()]);
-        for separator in [run, first, "|", "\t", ";", ","].into_iter().filter(|separator| !separator.is_empty()) {
+        let first = rest
+            .chars()
+            .next()
+            .map_or("", |first| &rest[..first.len_utf8()]);
+        for separator in [run, first, "|", "\t", ";", ","]
+            .into_iter()
+            .filter(|separator| !separator.is_empty())
+        {
             let names: Vec<_> = line.split(separator).take(MAX_COLUMNS + 1).collect();
             if knows(&names) {
                 let table = Self::new(&names, separator, line);
-                return Ok(Some(Self { header: Some(header.into()), padded: header != line, ..table }));
+                return Ok(Some(Self {
+                    header: Some(header.into()),
+                    padded: header != line,
+                    ..table
+                }));
             }
         }
         let words: Vec<_> = line.split_whitespace().take(MAX_COLUMNS + 1).collect();
-        if knows(&words) && words.iter().any(|word| ["JobID", "JobIDRaw", "NodeName"].contains(word)) {
+        if knows(&words)
+            && words
+                .iter()
+                .any(|word| ["JobID", "JobIDRaw", "NodeName"].contains(word))
+        {
             return Err(Error::Refused(format!(
                 "its columns are padded with spaces, and Slurm cuts values to fit those. Export it with -P:\n  {SACCT_COMMAND}"
             )));
@@ -77,9 +101,15 @@ impl Table {
     /// Tries a row against the given columns, or else against XDMoD's.
     pub fn from_row(line: &str, columns: Option<&str>) -> Result<Option<Self>, Error> {
         for layout in columns.as_ref().map_or(&XDMOD[..], std::slice::from_ref) {
-            let names: Vec<_> = layout.split([',', ' ', '|']).filter(|name| !name.is_empty()).collect();
+            let names: Vec<_> = layout
+                .split([',', ' ', '|'])
+                .filter(|name| !name.is_empty())
+                .collect();
             if names.len() > MAX_COLUMNS || names.iter().all(|name| named(name).is_none()) {
-                return Err(Error::Refused(format!("--columns {} names no column of sacct", quoted(layout))));
+                return Err(Error::Refused(format!(
+                    "--columns {} names no column of sacct",
+                    quoted(layout)
+                )));
             }
             for separator in ["|", "\t", ";", ","] {
                 let mut table = Self::new(&names, separator, line);
@@ -101,14 +131,16 @@ impl Table {
             shapes.push(shape);
         }
         // `sacct -p` ends each line with the separator. With a header, that is one more column with nothing in it.
-        let has_header =
-            first_line.split(separator).any(|name| named(name).is_some_and(|(_, shape)| shape == Shape::Time));
+        let has_header = first_line
+            .split(separator)
+            .any(|name| named(name).is_some_and(|(_, shape)| shape == Shape::Time));
         let fields = first_line.split(separator).count();
         if first_line.ends_with(separator) && (has_header || fields > names.len()) {
             shapes.push(Shape::Word);
         }
         let open = |side: &mut dyn Iterator<Item = &Shape>| {
-            side.take_while(|shape| !shape.is_strict()).any(|shape| shape.may_hold(separator))
+            side.take_while(|shape| !shape.is_strict())
+                .any(|shape| shape.may_hold(separator))
         };
         let between = (0..shapes.len())
             .filter(|&at| {
@@ -116,7 +148,9 @@ impl Table {
                     && shapes[at] != Shape::Free
                     && positions[..Column::Unused as usize].contains(&at)
             })
-            .filter(|&at| open(&mut shapes[..at].iter().rev()) && open(&mut shapes[at + 1..].iter()))
+            .filter(|&at| {
+                open(&mut shapes[..at].iter().rev()) && open(&mut shapes[at + 1..].iter())
+            })
             .collect();
         let quoting = separator != "|" || first_line.starts_with('"');
         Self {
@@ -149,7 +183,9 @@ impl Table {
     /// A value without the spaces around it; empty if the table has no such column.
     #[inline]
     pub fn get<'a>(&self, row: &'a Row, column: Column) -> &'a str {
-        row.cuts.get(&row.text, self.positions[column as usize]).trim_ascii()
+        row.cuts
+            .get(&row.text, self.positions[column as usize])
+            .trim_ascii()
     }
 
     /// Files that were joined end to end repeat their header.
@@ -164,13 +200,24 @@ impl Table {
 
     /// Whether a line that stops in this row's last field may go on in the next line.
     pub fn may_go_on(&self, row: &Row) -> bool {
-        row.text.len() < MAX_LINE_BYTES && self.shapes.iter().take(row.cuts.len()).any(|&shape| shape == Shape::Free)
+        row.text.len() < MAX_LINE_BYTES
+            && self
+                .shapes
+                .iter()
+                .take(row.cuts.len())
+                .any(|&shape| shape == Shape::Free)
     }
 
     /// Whether a short line has the look of a row's start, up to its first free text.
     pub fn starts_like_a_row(&self, row: &Row) -> bool {
-        let fixed = self.shapes.iter().take_while(|&&shape| shape != Shape::Free).count().min(row.cuts.len());
-        (row.cuts.len() > 1 || self.shapes[0] == Shape::Id) && self.leads_like_a_row(row, fixed.min(2))
+        let fixed = self
+            .shapes
+            .iter()
+            .take_while(|&&shape| shape != Shape::Free)
+            .count()
+            .min(row.cuts.len());
+        (row.cuts.len() > 1 || self.shapes[0] == Shape::Id)
+            && self.leads_like_a_row(row, fixed.min(2))
     }
 
     /// Whether a line is a whole row, in which every value has its shape.
@@ -180,16 +227,28 @@ impl Table {
     }
 
     fn leads_like_a_row(&self, row: &Row, columns: usize) -> bool {
-        self.shapes.iter().take(columns).enumerate().all(|(at, shape)| shape.fits(row.cuts.get(&row.text, at)))
+        self.shapes
+            .iter()
+            .take(columns)
+            .enumerate()
+            .all(|(at, shape)| shape.fits(row.cuts.get(&row.text, at)))
     }
 
     pub fn too_short(&self, fields: usize, line: &str) -> Reason {
-        format!("{} has {fields} of the {} columns", quoted(line), self.shapes.len())
+        format!(
+            "{} has {fields} of the {} columns",
+            quoted(line),
+            self.shapes.len()
+        )
     }
 
     #[inline]
     pub fn cut(&mut self, line: &str, row: &mut Row) -> Result<(), Misfit> {
-        let line = if self.padded { line.trim_end_matches(PADDING) } else { line };
+        let line = if self.padded {
+            line.trim_end_matches(PADDING)
+        } else {
+            line
+        };
         row.text.clear();
         let has_quotes = self.quoting && line.contains('"');
         row.has_open_quote = has_quotes && !self.unquote(line, row);
@@ -219,14 +278,20 @@ impl Table {
             let start = row.text.len();
             if let Some(mut rest) = line.trim_start_matches(' ').strip_prefix('"') {
                 line = loop {
-                    let Some((text, after)) = rest.split_once('"') else { return false };
+                    let Some((text, after)) = rest.split_once('"') else {
+                        return false;
+                    };
                     row.text.push_str(text);
-                    let Some(after) = after.strip_prefix('"') else { break after };
+                    let Some(after) = after.strip_prefix('"') else {
+                        break after;
+                    };
                     row.text.push('"');
                     rest = after;
                 };
             }
-            let (text, rest) = line.split_once(&self.separator).map_or((line, None), |(text, rest)| (text, Some(rest)));
+            let (text, rest) = line
+                .split_once(&self.separator)
+                .map_or((line, None), |(text, rest)| (text, Some(rest)));
             row.text.push_str(text);
             row.cuts.0.push((start as u32, row.text.len() as u32));
             let Some(rest) = rest else { return true };
@@ -238,23 +303,43 @@ impl Table {
     /// Gives surplus separators to the columns that may hold them, so that every other value has its shape.
     #[cold]
     fn place(&self, surplus: usize, row: &mut Row) -> Result<(), Reason> {
-        let mut search = Search { table: self, row, chosen: Vec::new(), found: Vec::new(), tries: 0 };
+        let mut search = Search {
+            table: self,
+            row,
+            chosen: Vec::new(),
+            found: Vec::new(),
+            tries: 0,
+        };
         search.from(0, surplus);
         let (mut found, exhausted) = (search.found, search.tries > MAX_TRIES);
-        if found.is_empty() && row.cuts.0[self.shapes.len()..].iter().all(|(start, end)| start == end) {
+        if found.is_empty()
+            && row.cuts.0[self.shapes.len()..]
+                .iter()
+                .all(|(start, end)| start == end)
+        {
             row.cuts.0.truncate(self.shapes.len());
             return Ok(());
         }
         let differ = |a: &Cuts, b: &Cuts| {
-            let read = |at: &&usize| self.shapes.get(**at).is_some_and(|&shape| shape != Shape::Free);
-            let mut positions = self.positions[..Column::Unused as usize].iter().filter(read);
+            let read = |at: &&usize| {
+                self.shapes
+                    .get(**at)
+                    .is_some_and(|&shape| shape != Shape::Free)
+            };
+            let mut positions = self.positions[..Column::Unused as usize]
+                .iter()
+                .filter(read);
             positions.any(|&at| a.get(&row.text, at) != b.get(&row.text, at))
         };
         let ambiguous = |found: &[Cuts]| found.iter().any(|cuts| differ(cuts, &found[0]));
         let fitted = !found.is_empty();
         if ambiguous(&found) {
-            let familiar =
-                |cuts: &Cuts| self.between.iter().filter(|&&at| self.words.contains(cuts.get(&row.text, at))).count();
+            let familiar = |cuts: &Cuts| {
+                self.between
+                    .iter()
+                    .filter(|&&at| self.words.contains(cuts.get(&row.text, at)))
+                    .count()
+            };
             let most = found.iter().map(familiar).max();
             found.retain(|cuts| Some(familiar(cuts)) == most);
         }
@@ -282,13 +367,26 @@ struct Search<'a> {
 
 impl Search<'_> {
     fn from(&mut self, field: usize, surplus: usize) {
-        let Table { shapes, separator, .. } = self.table;
+        let Table {
+            shapes, separator, ..
+        } = self.table;
         let column = self.chosen.len();
         let Some(&shape) = shapes.get(column) else {
             return self.found.push(Cuts(self.chosen.clone()));
         };
-        let most = if shape.may_hold(separator) { surplus } else { 0 };
-        let least = if shapes[column + 1..].iter().any(|shape| shape.may_hold(separator)) { 0 } else { surplus };
+        let most = if shape.may_hold(separator) {
+            surplus
+        } else {
+            0
+        };
+        let least = if shapes[column + 1..]
+            .iter()
+            .any(|shape| shape.may_hold(separator))
+        {
+            0
+        } else {
+            surplus
+        };
         for taken in least..=most {
             self.tries += 1;
             if self.tries > MAX_TRIES {

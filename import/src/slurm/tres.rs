@@ -40,7 +40,9 @@ impl Tres {
 pub fn gres_gpus(text: &str, gpu_types: &mut String) -> u32 {
     let mut gpus = 0_u32;
     for item in text.split(',') {
-        let item = before(item, b'(').trim_start_matches("gres:").trim_start_matches("gres/");
+        let item = before(item, b'(')
+            .trim_start_matches("gres:")
+            .trim_start_matches("gres/");
         let mut parts = item.split([':', '=']);
         if parts.next() == Some("gpu") {
             let mut number = 1;

@@ -5,13 +5,18 @@ const LINE: &str = "JobId=7 UserId=ann(1001) GroupId=lab(50) Name=job JobState=C
     QOS=normal WcKey= Cluster=c SubmitTime=@0 EligibleTime=@5 DerivedExitCode=0:0 ExitCode=0:0 \n";
 
 fn with(changes: &[(&str, &str)]) -> String {
-    iso(&changes.iter().fold(LINE.to_owned(), |line, (from, to)| line.replace(from, to)))
+    iso(&changes
+        .iter()
+        .fold(LINE.to_owned(), |line, (from, to)| line.replace(from, to)))
 }
 
 #[test]
 fn cpus_are_those_held_and_raw_text_moves_nothing() {
     let name = "a b=c JobState=FAILED ProcCnt=9\nmore";
-    let imported = clean(with(&[("=job", &format!("={name}")), ("/home", "/my dir Account=x")]));
+    let imported = clean(with(&[
+        ("=job", &format!("={name}")),
+        ("/home", "/my dir Account=x"),
+    ]));
     assert_eq!(
         imported.each(|a| (a.name, a.state, a.account, a.uid, a.milli_gpus)),
         [(name, "COMPLETED", "phys", Some(1001), Some(1000))]
@@ -21,10 +26,14 @@ fn cpus_are_those_held_and_raw_text_moves_nothing() {
 
 #[test]
 fn never_started_requeued_and_array_tasks() {
-    let never =
-        clean(with(&[("NodeList=n1 NodeCnt=1", "NodeList=(null) NodeCnt=0"), ("Cluster=c", "Cluster=unknown")]));
+    let never = clean(with(&[
+        ("NodeList=n1 NodeCnt=1", "NodeList=(null) NodeCnt=0"),
+        ("Cluster=c", "Cluster=unknown"),
+    ]));
     assert_eq!(never.each(|a| (a.start_time, a.cluster)), [(None, "slurm")]);
-    let requeued = clean(with(&[("COMPLETED", "PENDING")]) + &with(&[("@70", "@99"), ("@10", "@80"), ("@0", "@70")]));
+    let requeued = clean(
+        with(&[("COMPLETED", "PENDING")]) + &with(&[("@70", "@99"), ("@10", "@80"), ("@0", "@70")]),
+    );
     assert_eq!(
         requeued.each(|a| (a.state, a.continues, a.followed)),
         [("REQUEUED", false, true), ("COMPLETED", true, false)]
@@ -45,7 +54,12 @@ fn a_half_written_record_is_rejected_wherever_it_stops() {
     let (first, next) = (with(&[]), with(&[("JobId=7", "JobId=8")]));
     for length in 1..next.trim_end().len() {
         let imported = import(first.clone() + &next[..length]);
-        assert_eq!((imported.attempts().len(), imported.rejected_lines()), (1, vec![2]), "{}", &next[..length]);
+        assert_eq!(
+            (imported.attempts().len(), imported.rejected_lines()),
+            (1, vec![2]),
+            "{}",
+            &next[..length]
+        );
     }
 }
 
@@ -53,15 +67,27 @@ fn a_half_written_record_is_rejected_wherever_it_stops() {
 fn old_lines() {
     let oldest = iso(LINE.split(" ReservationName").next().unwrap());
     assert_eq!(clean(oldest).each(|a| (a.submit_time, a.cpus)), [(None, 4)]);
-    let gres = clean(with(&[("Tres=cpu=1,mem=2G,node=1,gres/gpu=1", "Gres=gpu:k80:2")]));
-    assert_eq!(gres.each(|a| (a.milli_gpus, a.gpu_type)), [(Some(2000), "k80")]);
+    let gres = clean(with(&[(
+        "Tres=cpu=1,mem=2G,node=1,gres/gpu=1",
+        "Gres=gpu:k80:2",
+    )]));
+    assert_eq!(
+        gres.each(|a| (a.milli_gpus, a.gpu_type)),
+        [(Some(2000), "k80")]
+    );
 }
 
 #[test]
 fn a_record_that_slurm_cut_does_not_take_the_next_with_it() {
     let long = with(&[("/home", &"/d".repeat(500))]);
-    let imported =
-        import(long[..1023].to_owned() + &with(&[("JobId=7", "JobId=8")]) + "noise\nJobId=9 UserId=a(1) Name=x\n");
+    let imported = import(
+        long[..1023].to_owned()
+            + &with(&[("JobId=7", "JobId=8")])
+            + "noise\nJobId=9 UserId=a(1) Name=x\n",
+    );
     assert_eq!(imported.each(|a| a.job_id), [7, 8]);
-    assert_eq!((imported.noted(Note::CutRecord), imported.tally.rejected), (1, 2));
+    assert_eq!(
+        (imported.noted(Note::CutRecord), imported.tally.rejected),
+        (1, 2)
+    );
 }

@@ -46,7 +46,10 @@ impl Sink for Imported {
             node_list: keep(attempt.node_list),
             ..*attempt
         };
-        self.merged.entry(kept.key()).and_modify(|known| *known = known.merge(kept)).or_insert(kept);
+        self.merged
+            .entry(kept.key())
+            .and_modify(|known| *known = known.merge(kept))
+            .or_insert(kept);
         Ok(())
     }
 
@@ -69,11 +72,17 @@ impl Imported {
     }
 
     fn cpu_seconds(&self) -> i64 {
-        self.each(|attempt| attempt.run_seconds().unwrap_or(0) * i64::from(attempt.cpus)).iter().sum()
+        self.each(|attempt| attempt.run_seconds().unwrap_or(0) * i64::from(attempt.cpus))
+            .iter()
+            .sum()
     }
 
     fn rejected_lines(&self) -> Vec<u64> {
-        self.tally.rejects.iter().map(|reject| reject.line).collect()
+        self.tally
+            .rejects
+            .iter()
+            .map(|reject| reject.line)
+            .collect()
     }
 
     fn noted(&self, note: Note) -> u64 {
@@ -82,14 +91,19 @@ impl Imported {
 }
 
 fn utc() -> Options {
-    Options { now: T0 + 100_000_000, ..Options::new(TimeZone::UTC) }
+    Options {
+        now: T0 + 100_000_000,
+        ..Options::new(TimeZone::UTC)
+    }
 }
 
 /// The tally is that of the last file.
 fn import_with(options: Options, files: &[&[u8]]) -> Result<Imported, String> {
     let (mut importer, mut imported) = (Importer::new(options), Imported::default());
     for file in files {
-        imported.tally = importer.read(*file, &mut imported).map_err(|error| error.to_string())?;
+        imported.tally = importer
+            .read(*file, &mut imported)
+            .map_err(|error| error.to_string())?;
     }
     importer.finish(&mut imported);
     Ok(imported)
@@ -109,7 +123,9 @@ fn clean(text: impl AsRef<[u8]>) -> Imported {
 
 #[track_caller]
 fn assert_refused(text: impl AsRef<[u8]>, cause: &str) {
-    let message = import_with(utc(), &[text.as_ref()]).err().expect("the file is refused");
+    let message = import_with(utc(), &[text.as_ref()])
+        .err()
+        .expect("the file is refused");
     assert!(message.contains(cause), "{message}");
 }
 
@@ -128,7 +144,12 @@ fn with_times(text: &str, form: impl Fn(i64) -> String) -> String {
 }
 
 fn iso(text: &str) -> String {
-    with_times(text, |time| jiff::Timestamp::from_second(time).unwrap().strftime("%FT%T").to_string())
+    with_times(text, |time| {
+        jiff::Timestamp::from_second(time)
+            .unwrap()
+            .strftime("%FT%T")
+            .to_string()
+    })
 }
 
 fn epochs(text: &str) -> String {

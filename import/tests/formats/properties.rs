@@ -2,7 +2,9 @@ use proptest::{prelude::*, test_runner::RngSeed};
 
 use super::*;
 
-const COLUMNS: [&str; 9] = ["JobID", "JobName", "User", "Submit", "Start", "End", "State", "NCPUS", "ExitCode"];
+const COLUMNS: [&str; 9] = [
+    "JobID", "JobName", "User", "Submit", "Start", "End", "State", "NCPUS", "ExitCode",
+];
 
 const LOGS: [&str; 6] = [
     "JobID|JobName|Submit|Start|End|Elapsed|State|NCPUS|ReqMem|AllocTRES|MaxRSS|Comment\n1_[2-9:2]|j|@0|@1|@9|00:08|FAILED|4|2Gc|cpu=4|1K|c\n",

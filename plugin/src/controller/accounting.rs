@@ -49,7 +49,9 @@ impl AccountingSweep {
             let mut ids: Vec<_> = if walk {
                 in_slices(sweep, |lock, place, ids| lock.association_ids(place, ids))?
             } else {
-                (first..first + CHAINS).flat_map(|id| (0..SEARCH_DEPTH).map(move |depth| id + depth * CHAINS)).collect()
+                (first..first + CHAINS)
+                    .flat_map(|id| (0..SEARCH_DEPTH).map(move |depth| id + depth * CHAINS))
+                    .collect()
             };
             ids.retain(|id| !self.associations.has(id));
             found += self.read(sweep, ids, fair_share, count - found)?;
@@ -59,12 +61,25 @@ impl AccountingSweep {
         }
         sweep.emit(self.associations.finish(Row::AssociationId))?;
         // Without accounting there are no associations, and then no QOS either.
-        let qos = if found == 0 { Vec::new() } else { in_slices(sweep, |lock, place, rows| lock.qos(place, rows))? };
-        sweep.emit(self.qos.update(qos, |row| row.name.clone(), Kind::Qos, Row::Qos))
+        let qos = if found == 0 {
+            Vec::new()
+        } else {
+            in_slices(sweep, |lock, place, rows| lock.qos(place, rows))?
+        };
+        sweep.emit(
+            self.qos
+                .update(qos, |row| row.name.clone(), Kind::Qos, Row::Qos),
+        )
     }
 
     /// Sends those of these associations that have changed, until `enough` have been found. Returns how many were.
-    fn read(&mut self, sweep: Sweep, ids: Vec<u32>, fair_share: FairShare, enough: usize) -> Result<usize, Halt> {
+    fn read(
+        &mut self,
+        sweep: Sweep,
+        ids: Vec<u32>,
+        fair_share: FairShare,
+        enough: usize,
+    ) -> Result<usize, Halt> {
         let (mut ids, mut found) = (ids.into_iter(), 0);
         while ids.len() > 0 && found < enough {
             sweep.pause()?;
@@ -79,7 +94,8 @@ impl AccountingSweep {
             drop(lock);
             found += rows.len();
             for row in &mut rows {
-                (row.operator, row.coordinates) = self.privileges.get(&row.user).cloned().unwrap_or_default();
+                (row.operator, row.coordinates) =
+                    self.privileges.get(&row.user).cloned().unwrap_or_default();
             }
             rows.retain(|row| self.associations.changed(row.id, row));
             sweep.emit(rows.into_iter().map(Kind::Association))?;

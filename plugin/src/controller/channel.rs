@@ -48,7 +48,11 @@ pub struct Channel {
 impl Channel {
     pub fn new() -> Self {
         let (sender, receiver) = crossbeam_channel::bounded(CAPACITY);
-        Self { sender, receiver, bytes: 0.into() }
+        Self {
+            sender,
+            receiver,
+            bytes: 0.into(),
+        }
     }
 
     #[inline]
@@ -89,8 +93,14 @@ impl Message {
         match self {
             Self::End(job) => job.weight(),
             Self::Jobs(changes) => {
-                let estimates: usize = changes.estimates.iter().map(|(_, _, nodes)| 48 + nodes.len()).sum();
-                256 + changes.rows.iter().map(RawJob::weight).sum::<usize>() + 48 * changes.small() + estimates
+                let estimates: usize = changes
+                    .estimates
+                    .iter()
+                    .map(|(_, _, nodes)| 48 + nodes.len())
+                    .sum();
+                256 + changes.rows.iter().map(RawJob::weight).sum::<usize>()
+                    + 48 * changes.small()
+                    + estimates
             }
             Self::Nodes(nodes) => 256 + nodes.iter().map(RawNode::weight).sum::<usize>(),
             Self::Events(events) => 256 + 2 * size_of_val(&events[..]),

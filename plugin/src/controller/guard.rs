@@ -33,9 +33,17 @@ pub fn start(side: &'static Side, controller: &'static Controller) {
         let (mut looked, mut watching) = (Some(looked), false);
         loop {
             crashed &= crashes.exists();
-            let disable = host_switch.as_ref().filter(|switch| switch.exists()).unwrap_or(&spool_switch);
+            let disable = host_switch
+                .as_ref()
+                .filter(|switch| switch.exists())
+                .unwrap_or(&spool_switch);
             let disabled = disable.exists();
-            report(crashed, Topic::Crashes, "slurmctld has crashed twice inside this plugin", &crashes);
+            report(
+                crashed,
+                Topic::Crashes,
+                "slurmctld has crashed twice inside this plugin",
+                &crashes,
+            );
             report(disabled, Topic::Disabled, "the plugin is disabled", disable);
             controller.allow(!crashed && !disabled);
             if side.stopped.swap(crashed || disabled, Relaxed) && !crashed && !disabled {
@@ -56,7 +64,13 @@ pub fn start(side: &'static Side, controller: &'static Controller) {
 
 fn report(stopped: bool, topic: Topic, why: &str, file: &Path) {
     if stopped {
-        status::raise(topic, format!("{why}, so it reads nothing. Remove {} to resume", file.display()));
+        status::raise(
+            topic,
+            format!(
+                "{why}, so it reads nothing. Remove {} to resume",
+                file.display()
+            ),
+        );
     } else {
         status::clear(topic);
     }
@@ -64,15 +78,29 @@ fn report(stopped: bool, topic: Topic, why: &str, file: &Path) {
 
 /// The record has one line for each crash, with its time.
 fn keeps_crashing(record: &str) -> bool {
-    let mut latest_first = record.lines().rev().filter_map(|line| line.parse::<i64>().ok());
-    latest_first.next().zip(latest_first.next()).is_some_and(|(last, before)| last - before < CRASH_WINDOW)
+    let mut latest_first = record
+        .lines()
+        .rev()
+        .filter_map(|line| line.parse::<i64>().ok());
+    latest_first
+        .next()
+        .zip(latest_first.next())
+        .is_some_and(|(last, before)| last - before < CRASH_WINDOW)
 }
 
 #[cfg(test)]
 mod tests {
     #[test]
     fn only_crashes_close_together_are_a_pattern() {
-        let records = ["", "1800000000\n", "1700000000\n1800000000\n", "1700000000\n1800000000\n1800000060\n"];
-        assert_eq!(records.map(super::keeps_crashing), [false, false, false, true]);
+        let records = [
+            "",
+            "1800000000\n",
+            "1700000000\n1800000000\n",
+            "1700000000\n1800000000\n1800000060\n",
+        ];
+        assert_eq!(
+            records.map(super::keeps_crashing),
+            [false, false, false, true]
+        );
     }
 }

@@ -123,11 +123,21 @@ impl Known {
                 changes.priorities.push((self.id, raw.priority, factors));
             }
         }
-        let current = if estimate.0 == 0 { 0 } else { fingerprint(estimate) as u32 };
+        let current = if estimate.0 == 0 {
+            0
+        } else {
+            fingerprint(estimate) as u32
+        };
         let missed_before = mem::replace(&mut self.estimate_missed, current == 0);
-        if if current == 0 { self.estimate != 0 && missed_before } else { current != self.estimate || new_row } {
+        if if current == 0 {
+            self.estimate != 0 && missed_before
+        } else {
+            current != self.estimate || new_row
+        } {
             self.estimate = current;
-            changes.estimates.push((self.id, estimate.0, estimate.1.to_vec()));
+            changes
+                .estimates
+                .push((self.id, estimate.0, estimate.1.to_vec()));
         }
         Ok(())
     }
@@ -137,7 +147,10 @@ impl JobSweep {
     /// A sweep that knows no job, and takes a census first.
     pub fn forget(self) -> Self {
         // A census that was cut short has its place in Slurm's list, which only running it to its end gives back.
-        Self { census: self.census, ..Self::default() }
+        Self {
+            census: self.census,
+            ..Self::default()
+        }
     }
 
     /// Makes the next pass send these jobs' rows, or say that they are gone, even if it has never seen them.
@@ -165,7 +178,10 @@ impl JobSweep {
             // Doubling would waste megabytes on a large queue.
             self.known.reserve_exact(ids.len() + self.known.len() / 8);
         }
-        self.known.extend(ids.into_iter().map(|id| Known { id, ..Known::default() }));
+        self.known.extend(ids.into_iter().map(|id| Known {
+            id,
+            ..Known::default()
+        }));
         self.known[in_order..].sort_unstable_by_key(|known| known.id);
     }
 
@@ -219,9 +235,10 @@ impl JobSweep {
                 next += 1;
                 if let Some(row) = changes.rows.get(copied) {
                     // A new task has just left its array's pending record. Reading that too keeps it from counting twice.
-                    if let (true, Ok(array)) =
-                        (row.numbers.array_job_id != row.numbers.id, self.position(row.numbers.array_job_id))
-                    {
+                    if let (true, Ok(array)) = (
+                        row.numbers.array_job_id != row.numbers.id,
+                        self.position(row.numbers.array_job_id),
+                    ) {
                         self.read(&lock, array, &mut changes)?;
                     }
                 } else if next % 16 != 0 {
@@ -239,7 +256,12 @@ impl JobSweep {
     }
 
     #[inline]
-    fn read(&mut self, lock: &Lock<Jobs>, index: usize, changes: &mut JobChanges) -> Result<(), Halt> {
+    fn read(
+        &mut self,
+        lock: &Lock<Jobs>,
+        index: usize,
+        changes: &mut JobChanges,
+    ) -> Result<(), Halt> {
         let known = &mut self.known[index];
         let Some(job) = lock.find(known.id) else {
             if !mem::replace(&mut known.gone, true) {
@@ -254,7 +276,11 @@ impl JobSweep {
 
     fn push(&mut self, sweep: Sweep, changes: Box<JobChanges>) {
         // The last task to leave a pending array takes over its record, and so its id.
-        if changes.rows.iter().any(|row| row.numbers.array_job_id == row.numbers.id) {
+        if changes
+            .rows
+            .iter()
+            .any(|row| row.numbers.array_job_id == row.numbers.id)
+        {
             self.marks_due = 2;
         }
         if !changes.is_empty() {
@@ -269,7 +295,8 @@ impl JobSweep {
         while id.wrapping_sub(self.next_id) < SEARCH_AHEAD {
             sweep.pause()?;
             let lock = sweep.controller.lock_jobs()?;
-            while id.wrapping_sub(self.next_id) < SEARCH_AHEAD && (id % 32 != 0 || !lock.expired()) {
+            while id.wrapping_sub(self.next_id) < SEARCH_AHEAD && (id % 32 != 0 || !lock.expired())
+            {
                 if lock.find(id).is_some() {
                     found.push(id);
                     self.next_id = id.wrapping_add(1);
@@ -289,7 +316,9 @@ impl JobSweep {
             ids.reserve(4096);
             let lock = sweep.controller.lock_jobs()?;
             loop {
-                let Some(id) = lock.next_id(&mut self.census) else { break laps -= 1 };
+                let Some(id) = lock.next_id(&mut self.census) else {
+                    break laps -= 1;
+                };
                 ids.push(id);
                 if ids.len() % 16 == 0 && lock.expired() {
                     break;
@@ -298,7 +327,12 @@ impl JobSweep {
         }
         ids.retain(|&id| self.position(id).is_err());
         // Not the highest of all: after the ids have wrapped around, that is an old job's.
-        self.next_id = ids.iter().rev().take(64).max().map_or(self.next_id, |newest| newest.wrapping_add(1));
+        self.next_id = ids
+            .iter()
+            .rev()
+            .take(64)
+            .max()
+            .map_or(self.next_id, |newest| newest.wrapping_add(1));
         self.census_done = true;
         self.learn(ids);
         Ok(())
@@ -314,15 +348,31 @@ impl JobSweep {
             let mut changes = Box::<JobChanges>::default();
             for (raw, estimate) in jobs.by_ref().take(SLICE_JOBS) {
                 if let Ok(index) = self.position(raw.numbers.id) {
-                    self.known[index].compare(&raw, fingerprint(&raw.texts), estimate, &Polled, &mut changes)?;
+                    self.known[index].compare(
+                        &raw,
+                        fingerprint(&raw.texts),
+                        estimate,
+                        &Polled,
+                        &mut changes,
+                    )?;
                 }
             }
             self.push(sweep, changes);
         }
-        let gone: Vec<_> = self.known.extract_if(.., |known| known.gone).map(|known| known.id).collect();
+        let gone: Vec<_> = self
+            .known
+            .extract_if(.., |known| known.gone)
+            .map(|known| known.id)
+            .collect();
         for gone in gone.chunks(16 * SLICE_JOBS) {
             sweep.pause()?;
-            self.push(sweep, Box::new(JobChanges { gone: gone.to_vec(), ..JobChanges::default() }));
+            self.push(
+                sweep,
+                Box::new(JobChanges {
+                    gone: gone.to_vec(),
+                    ..JobChanges::default()
+                }),
+            );
         }
         self.finish(sweep)
     }

@@ -57,12 +57,18 @@ pub struct Side {
 
 impl Side {
     /// Starts the plugin's threads. `controller` may instead say why Slurm can't be read.
-    pub fn start(settings: &Settings, controller: Result<&'static Controller, String>) -> &'static Self {
+    pub fn start(
+        settings: &Settings,
+        controller: Result<&'static Controller, String>,
+    ) -> &'static Self {
         let (options, problems) = Options::parse(settings.parameters.split(','));
         if !problems.is_empty() {
             status::raise(
                 Topic::Options,
-                format!("in JobCompParams, {}. Mend it and restart slurmctld", problems.join("; ")),
+                format!(
+                    "in JobCompParams, {}. Mend it and restart slurmctld",
+                    problems.join("; ")
+                ),
             );
         }
         if let Err(cause) = &controller {
@@ -74,7 +80,10 @@ impl Side {
             role: Role::Controller.into(),
             id: status::random(),
         };
-        let folder = options.spool.clone().unwrap_or_else(|| settings.state_folder.join("spulse"));
+        let folder = options
+            .spool
+            .clone()
+            .unwrap_or_else(|| settings.state_folder.join("spulse"));
         slurm::log_info(&format!(
             "version {}, for Slurm {}, spooling to {}",
             env!("CARGO_PKG_VERSION"),
@@ -119,7 +128,10 @@ impl Side {
             // The record stays in Slurm's memory for MinJobAge, and the sweep will find it there.
             return status::DROPPED.add(1);
         }
-        let mut raw = Box::new(RawJob { texts: Texts::with_capacity(192), ..RawJob::default() });
+        let mut raw = Box::new(RawJob {
+            texts: Texts::with_capacity(192),
+            ..RawJob::default()
+        });
         job.read(&mut raw, true);
         job.read_tasks(&mut raw);
         self.channel.push_at(time_ms, Message::End(raw));
@@ -130,8 +142,11 @@ impl uplink::Client for &'static Side {
     /// Takes none of Slurm's locks, so a hung controller still sends it.
     fn health(&self) -> Option<Health> {
         self.spool.watch_keeper();
-        let layout_ok = self.controller.is_some_and(|controller| controller.layout.ok());
-        let blind = self.controller.is_none() || self.stopped.load(Relaxed) || self.broken.load(Relaxed);
+        let layout_ok = self
+            .controller
+            .is_some_and(|controller| controller.layout.ok());
+        let blind =
+            self.controller.is_none() || self.stopped.load(Relaxed) || self.broken.load(Relaxed);
         Some(Health {
             time_ms: status::now_ms(),
             in_control: self.in_control.load(Relaxed),
@@ -161,14 +176,18 @@ fn mismatch(cause: &str, meanwhile: &str) {
     );
     status::raise(
         Topic::Layout,
-        format!("the plugin was built for Slurm {built} and does not fit this one: {cause}. {meanwhile}; {remedy}"),
+        format!(
+            "the plugin was built for Slurm {built} and does not fit this one: {cause}. {meanwhile}; {remedy}"
+        ),
     );
 }
 
 /// Panics if `SPULSE_TEST_PANIC` names this part. Release builds contain none of it.
 #[inline]
 fn fault_for_tests(part: &str) {
-    if cfg!(debug_assertions) && std::env::var_os("SPULSE_TEST_PANIC").is_some_and(|named| named == part) {
+    if cfg!(debug_assertions)
+        && std::env::var_os("SPULSE_TEST_PANIC").is_some_and(|named| named == part)
+    {
         panic!("SPULSE_TEST_PANIC={part}");
     }
 }

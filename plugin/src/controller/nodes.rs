@@ -34,12 +34,21 @@ impl NodeSweep {
         let mut raw = mem::take(&mut self.scratch);
         while more {
             sweep.pause()?;
-            node::prefetch(self.known.iter().skip(next).take(SLICE_NODES).map(|known| &known.trail));
+            node::prefetch(
+                self.known
+                    .iter()
+                    .skip(next)
+                    .take(SLICE_NODES)
+                    .map(|known| &known.trail),
+            );
             self.known.reserve(SLICE_NODES);
             let mut changed = Vec::new();
             let lock = sweep.controller.lock_nodes()?;
             // A reconfiguration sorts the table again, and a node could slip behind us.
-            if generation.replace(lock.generation()).is_some_and(|before| before != lock.generation()) {
+            if generation
+                .replace(lock.generation())
+                .is_some_and(|before| before != lock.generation())
+            {
                 next = 0;
             }
             for count in 1..=SLICE_NODES {
@@ -92,14 +101,18 @@ impl NodeSweep {
         let changed = mem::replace(&mut known.row, row) != row;
         if changed && *known.name != *raw.name() {
             let before = mem::replace(&mut known.name, raw.name().into());
-            self.displaced.extend(Some(before).filter(|name| !name.is_empty()));
+            self.displaced
+                .extend(Some(before).filter(|name| !name.is_empty()));
         }
         changed
     }
 
     fn vacate(&mut self, indexes: std::ops::Range<usize>) {
-        let named = self.known[indexes].iter_mut().filter(|known| !known.name.is_empty());
-        self.displaced.extend(named.map(|known| mem::take(known).name));
+        let named = self.known[indexes]
+            .iter_mut()
+            .filter(|known| !known.name.is_empty());
+        self.displaced
+            .extend(named.map(|known| mem::take(known).name));
     }
 
     fn finish(&mut self, sweep: Sweep, end: usize) -> Result<(), Halt> {
@@ -110,7 +123,11 @@ impl NodeSweep {
         let mut settled: HashSet<_> = self.known.iter().map(|known| &known.name).collect();
         let displaced = mem::take(&mut self.displaced);
         let gone = displaced.iter().filter(|name| settled.insert(name));
-        sweep.emit(gone.map(|name| Kind::Gone(Gone { row: Some(Row::Node(rows::string(name))) })))
+        sweep.emit(gone.map(|name| {
+            Kind::Gone(Gone {
+                row: Some(Row::Node(rows::string(name))),
+            })
+        }))
     }
 }
 

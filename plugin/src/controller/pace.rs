@@ -19,7 +19,11 @@ pub struct Pace {
 impl Pace {
     /// `share` is the fraction of time for which locks may be held while things change.
     pub fn new(share: f64) -> Self {
-        Self { share, costs: Default::default(), last: None }
+        Self {
+            share,
+            costs: Default::default(),
+            last: None,
+        }
     }
 
     /// The time between passes while things change.
@@ -33,12 +37,17 @@ impl Pace {
     }
 
     fn cost(&self) -> Duration {
-        self.costs.into_iter().filter(|cost| !cost.is_zero()).min().unwrap_or_default()
+        self.costs
+            .into_iter()
+            .filter(|cost| !cost.is_zero())
+            .min()
+            .unwrap_or_default()
     }
 
     /// `stamp` is when Slurm says that something last changed. It counts whole seconds, so its own second counts too.
     pub fn due(&self, now: Instant, stamp: i64) -> bool {
-        self.last.is_none_or(|(began, second)| now - began >= self.wait(stamp >= second))
+        self.last
+            .is_none_or(|(began, second)| now - began >= self.wait(stamp >= second))
     }
 
     pub fn wait(&self, changing: bool) -> Duration {
@@ -67,7 +76,10 @@ mod tests {
             pace.record((start, 100), Duration::from_millis(cost_ms));
         }
         let due = |seconds, stamp| pace.due(start + Duration::from_secs(seconds), stamp);
-        assert_eq!([due(3, 100), due(5, 100), due(19, 99), due(21, 99)], [false, true, false, true]);
+        assert_eq!(
+            [due(3, 100), due(5, 100), due(19, 99), due(21, 99)],
+            [false, true, false, true]
+        );
         assert_eq!(pace.used(), 0.001);
         pace.record((start, 100), Duration::from_micros(50));
         assert_eq!(pace.used(), 0.0001);

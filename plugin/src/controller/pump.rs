@@ -59,7 +59,8 @@ pub fn run(side: &Side, controller: &'static Controller) {
             convert(message, &mut names, |kind| pump.add(time_ms, kind));
         }
         // Nothing is held back from a Slurm that is stopping, which does not wait for us.
-        if pump.batch.is_empty() || Instant::now() >= pump.next_batch || controller.term().is_none() {
+        if pump.batch.is_empty() || Instant::now() >= pump.next_batch || controller.term().is_none()
+        {
             pump.flush();
         }
         thread::sleep(DRAIN_EVERY);
@@ -77,12 +78,16 @@ impl Pump<'_> {
             _ => false,
         };
         if !keep {
-            (self.incomplete, self.needs_repair) = (true, self.needs_repair || self.room != Room::Everything);
+            (self.incomplete, self.needs_repair) =
+                (true, self.needs_repair || self.room != Room::Everything);
             return status::DROPPED.add(1);
         }
         self.incomplete &= !matches!(kind, Kind::SnapshotBegin(_));
         self.batch_bytes += kind.encoded_len();
-        self.batch.push(Event { time_ms, kind: Some(kind) });
+        self.batch.push(Event {
+            time_ms,
+            kind: Some(kind),
+        });
         if ends_snapshot {
             self.side.snapshots.spooled(self.flush());
         } else if self.batch_bytes >= self.side.spool.batch_bytes() {
@@ -125,12 +130,24 @@ impl Pump<'_> {
 fn convert(message: Message, names: &mut impl Names, mut emit: impl FnMut(Kind)) {
     match message {
         Message::End(job) => emit(Kind::JobEnd(job.row(names))),
-        Message::Nodes(nodes) => nodes.iter().for_each(|node| emit(Kind::Node(node.row(names)))),
+        Message::Nodes(nodes) => nodes
+            .iter()
+            .for_each(|node| emit(Kind::Node(node.row(names)))),
         Message::Events(events) => events.into_iter().for_each(emit),
         Message::Jobs(changes) => {
-            let JobChanges { rows, gone, mut reasons, priorities, estimates } = *changes;
+            let JobChanges {
+                rows,
+                gone,
+                mut reasons,
+                priorities,
+                estimates,
+            } = *changes;
             rows.iter().for_each(|job| emit(Kind::Job(job.row(names))));
-            gone.into_iter().for_each(|id| emit(Kind::Gone(Gone { row: Some(Row::JobId(id)) })));
+            gone.into_iter().for_each(|id| {
+                emit(Kind::Gone(Gone {
+                    row: Some(Row::JobId(id)),
+                }))
+            });
             reasons.sort_unstable();
             for same in reasons.chunk_by(|a, b| a.0 == b.0) {
                 emit(Kind::Reasons(Reasons {
@@ -145,7 +162,10 @@ fn convert(message: Message, names: &mut impl Names, mut emit: impl FnMut(Kind))
                 emit(Kind::Estimates(Estimates {
                     job_ids: estimates.iter().map(|estimate| estimate.0).collect(),
                     start_times: estimates.iter().map(|estimate| estimate.1).collect(),
-                    node_lists: estimates.iter().map(|estimate| rows::string(&estimate.2)).collect(),
+                    node_lists: estimates
+                        .iter()
+                        .map(|estimate| rows::string(&estimate.2))
+                        .collect(),
                 }));
             }
         }
@@ -153,9 +173,16 @@ fn convert(message: Message, names: &mut impl Names, mut emit: impl FnMut(Kind))
 }
 
 fn packed(jobs: &[(u32, u32, Factors)]) -> Priorities {
-    fn column<T: Default + PartialEq>(jobs: &[(u32, u32, Factors)], value: impl Fn(&Factors) -> T) -> Vec<T> {
+    fn column<T: Default + PartialEq>(
+        jobs: &[(u32, u32, Factors)],
+        value: impl Fn(&Factors) -> T,
+    ) -> Vec<T> {
         let values = || jobs.iter().map(|(_, _, factors)| value(factors));
-        if values().all(|value| value == T::default()) { Vec::new() } else { values().collect() }
+        if values().all(|value| value == T::default()) {
+            Vec::new()
+        } else {
+            values().collect()
+        }
     }
     let [age, association, fair_share, job_size, partition, qos, tres] =
         std::array::from_fn(|index| column(jobs, |factors| factors.weighted[index]));

@@ -12,7 +12,10 @@ pub struct Snapshots {
 
 impl Snapshots {
     pub fn new() -> Self {
-        Self { wanted: true.into(), end: UNFINISHED.into() }
+        Self {
+            wanted: true.into(),
+            end: UNFINISHED.into(),
+        }
     }
 
     /// Asks for one, unless the latest is still on its way.

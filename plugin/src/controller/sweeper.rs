@@ -10,8 +10,8 @@ use std::{
 use spulse_proto::ingest::{Mark, event::Kind};
 
 use super::{
-    Side, accounting::AccountingSweep, channel::Message, jobs::JobSweep, nodes::NodeSweep, pace::Pace,
-    tables::TableSweep,
+    Side, accounting::AccountingSweep, channel::Message, jobs::JobSweep, nodes::NodeSweep,
+    pace::Pace, tables::TableSweep,
 };
 use crate::{
     slurm::{Controller, Halt, os},
@@ -116,13 +116,22 @@ pub fn run(side: &Side, controller: &Controller) {
     };
     loop {
         // Slurm loads us halfway through reading its state. Once it answers a request, that is over.
-        if let Some(term) = controller.term().filter(|&term| side.watch.has_answered(term))
-            && let Err(halt) = sweeper.tick(Sweep { side, controller, term })
+        if let Some(term) = controller
+            .term()
+            .filter(|&term| side.watch.has_answered(term))
+            && let Err(halt) = sweeper.tick(Sweep {
+                side,
+                controller,
+                term,
+            })
         {
             sweeper.snapshot_term = None;
             if let (Halt::Layout(cause), true) = (halt, controller.layout.ok()) {
                 controller.layout.condemn();
-                super::mismatch(&cause, "Rows come from Slurm's public API meanwhile, which may miss short jobs");
+                super::mismatch(
+                    &cause,
+                    "Rows come from Slurm's public API meanwhile, which may miss short jobs",
+                );
             }
         }
         thread::sleep(TICK);
@@ -134,14 +143,21 @@ impl Sweeper {
         let (side, controller, began) = (sweep.side, sweep.controller, Instant::now());
         let reading = controller.layout.ok();
         // A kind of record that does not exist yet can't be checked, and has no rows either.
-        let (nodes, jobs) =
-            if reading { (controller.check_nodes()?, controller.check_jobs()?) } else { (false, false) };
+        let (nodes, jobs) = if reading {
+            (controller.check_nodes()?, controller.check_jobs()?)
+        } else {
+            (false, false)
+        };
 
         let may_begin = began >= self.next_snapshot;
-        let snapshot = may_begin && (side.snapshots.take() | (self.snapshot_term != Some(sweep.term)));
+        let snapshot =
+            may_begin && (side.snapshots.take() | (self.snapshot_term != Some(sweep.term)));
         let meter = Meter::start();
         if snapshot {
-            self.sent = Sent { jobs: mem::take(&mut self.sent.jobs).forget(), ..Sent::default() };
+            self.sent = Sent {
+                jobs: mem::take(&mut self.sent.jobs).forget(),
+                ..Sent::default()
+            };
             self.next_snapshot = began + Duration::from_secs(1);
             sweep.emit([Kind::SnapshotBegin(Mark {})])?;
             self.sent.tables.cluster(sweep)?;
@@ -149,10 +165,16 @@ impl Sweeper {
             return Ok(());
         }
 
-        let others = [&self.nodes, &self.tables, &self.privileges, &self.accounting];
+        let others = [
+            &self.nodes,
+            &self.tables,
+            &self.privileges,
+            &self.accounting,
+        ];
         self.jobs.share = ALL_SHARES - others.map(Pace::used).iter().sum::<f64>();
         let sent = &mut self.sent;
-        sent.jobs.look_again(mem::take(&mut *status::lock(&side.ended)));
+        sent.jobs
+            .look_again(mem::take(&mut *status::lock(&side.ended)));
         let (job_stamp, node_stamp) = (controller.last_job_update(), controller.last_node_update());
         let any_stamp = job_stamp.max(node_stamp);
         if reading {
@@ -160,14 +182,22 @@ impl Sweeper {
                 sent.tables.cluster(sweep)?;
                 sent.tables.small(sweep, controller.tables()?)
             })?;
-            paced(&mut self.nodes, snapshot, node_stamp, || if nodes { sent.nodes.pass(sweep) } else { Ok(()) })?;
+            paced(&mut self.nodes, snapshot, node_stamp, || {
+                if nodes {
+                    sent.nodes.pass(sweep)
+                } else {
+                    Ok(())
+                }
+            })?;
             // The scheduler moves the jobs' stamp whenever it looks at the queue. A start moves the nodes' too,
             // and a user's edit shows in the count of requests.
             let edits = side.watch.edits();
             sent.jobs.calm &= mem::replace(&mut self.edits, edits) == edits;
             let calm = self.jobs.due(began, job_stamp) && sent.jobs.is_calm(sweep)?;
             let job_stamp = if calm { node_stamp } else { job_stamp };
-            paced(&mut self.jobs, snapshot, job_stamp, || if jobs { sent.jobs.pass(sweep) } else { Ok(()) })?;
+            paced(&mut self.jobs, snapshot, job_stamp, || {
+                if jobs { sent.jobs.pass(sweep) } else { Ok(()) }
+            })?;
         } else if snapshot || self.poll.due(began, any_stamp) {
             let (asked, poll) = (now(), controller.poll()?);
             self.poll.record(asked, asked.0.elapsed());
@@ -181,18 +211,33 @@ impl Sweeper {
         paced(&mut self.privileges, snapshot, i64::MAX, || {
             sent.accounting.privileges(sweep).map(|new| *changed |= new)
         })?;
-        let (forced, forced_meter) = (snapshot || self.new_privileges && began >= self.next_forced, Meter::start());
-        paced(&mut self.accounting, forced, i64::MAX, || sent.accounting.pass(sweep))?;
+        let (forced, forced_meter) = (
+            snapshot || self.new_privileges && began >= self.next_forced,
+            Meter::start(),
+        );
+        paced(&mut self.accounting, forced, i64::MAX, || {
+            sent.accounting.pass(sweep)
+        })?;
         if forced {
-            (self.new_privileges, self.next_forced) = (false, began + forced_meter.cost().div_f64(SNAPSHOT_SHARE));
+            (self.new_privileges, self.next_forced) =
+                (false, began + forced_meter.cost().div_f64(SNAPSHOT_SHARE));
         }
-        let period = if reading { self.jobs.wait(!sent.jobs.calm) } else { self.poll.wait(true) };
-        side.sweep_period_ms.store(period.as_millis() as u64, Relaxed);
+        let period = if reading {
+            self.jobs.wait(!sent.jobs.calm)
+        } else {
+            self.poll.wait(true)
+        };
+        side.sweep_period_ms
+            .store(period.as_millis() as u64, Relaxed);
 
         if snapshot {
             sweep.emit([Kind::SnapshotEnd(Mark {})])?;
             self.snapshot_term = Some(sweep.term);
-            let cost = if reading { meter.cost() } else { began.elapsed() };
+            let cost = if reading {
+                meter.cost()
+            } else {
+                began.elapsed()
+            };
             self.next_snapshot = self.next_snapshot.max(began + cost.div_f64(SNAPSHOT_SHARE));
         }
         Ok(())
@@ -200,12 +245,24 @@ impl Sweeper {
 }
 
 /// Runs a pass if it is due, or part of a snapshot. That copies every row, which says nothing of the next pass's cost.
-fn paced(pace: &mut Pace, snapshot: bool, stamp: i64, pass: impl FnOnce() -> Result<(), Halt>) -> Result<(), Halt> {
+fn paced(
+    pace: &mut Pace,
+    snapshot: bool,
+    stamp: i64,
+    pass: impl FnOnce() -> Result<(), Halt>,
+) -> Result<(), Halt> {
     let began = now();
     if snapshot || pace.due(began.0, stamp) {
         let meter = Meter::start();
         pass()?;
-        pace.record(began, if snapshot { Duration::ZERO } else { meter.cost() });
+        pace.record(
+            began,
+            if snapshot {
+                Duration::ZERO
+            } else {
+                meter.cost()
+            },
+        );
     }
     Ok(())
 }
@@ -222,7 +279,10 @@ struct Meter {
 
 impl Meter {
     fn start() -> Self {
-        Self { lock_ns: status::LOCK_NS.get(), cpu: os::thread_time() }
+        Self {
+            lock_ns: status::LOCK_NS.get(),
+            cpu: os::thread_time(),
+        }
     }
 
     /// Lock time, but no more than CPU time: being preempted during a hold must not put the next pass off for minutes.

@@ -31,20 +31,32 @@ impl<Key: Hash + Eq> Table<Key> {
         kind: fn(R) -> Kind,
         gone: fn(Key) -> Row,
     ) -> Vec<Kind> {
-        let mut events: Vec<_> = rows.into_iter().filter(|row| self.changed(key(row), row)).map(kind).collect();
+        let mut events: Vec<_> = rows
+            .into_iter()
+            .filter(|row| self.changed(key(row), row))
+            .map(kind)
+            .collect();
         events.extend(self.finish(gone));
         events
     }
 
     pub fn changed(&mut self, key: Key, row: &impl prost::Message) -> bool {
         let now = fingerprint(row.encode_to_vec());
-        self.0.insert(key, (now, true)).is_none_or(|(before, _)| before != now)
+        self.0
+            .insert(key, (now, true))
+            .is_none_or(|(before, _)| before != now)
     }
 
     /// Ends a pass, with an event for each row that it has not seen.
     pub fn finish(&mut self, gone: fn(Key) -> Row) -> Vec<Kind> {
         let unseen = self.0.extract_if(|_, (_, seen)| !mem::take(seen));
-        unseen.map(|(key, _)| Kind::Gone(Gone { row: Some(gone(key)) })).collect()
+        unseen
+            .map(|(key, _)| {
+                Kind::Gone(Gone {
+                    row: Some(gone(key)),
+                })
+            })
+            .collect()
     }
 
     pub fn keys(&self) -> impl Iterator<Item = &Key> {
@@ -69,7 +81,10 @@ impl TableSweep {
         tables.licenses.dedup_by(|next, kept| {
             let same = next.name == kept.name;
             if same {
-                (kept.total, kept.used) = (kept.total.saturating_add(next.total), kept.used.saturating_add(next.used));
+                (kept.total, kept.used) = (
+                    kept.total.saturating_add(next.total),
+                    kept.used.saturating_add(next.used),
+                );
             }
             same
         });
@@ -85,6 +100,11 @@ impl TableSweep {
             Kind::Reservation,
             Row::Reservation,
         ))?;
-        sweep.emit(self.licenses.update(tables.licenses, |row| row.name.clone(), Kind::License, Row::License))
+        sweep.emit(self.licenses.update(
+            tables.licenses,
+            |row| row.name.clone(),
+            Kind::License,
+            Row::License,
+        ))
     }
 }

@@ -66,33 +66,49 @@ pub fn run(side: &Side, controller: &'static Controller) {
             return Err(Halt::Pause);
         }
         let mut statistics = controller.statistics(&mut names)?;
-        controller.term().filter(|&now| now == term).ok_or(Halt::Pause)?;
+        controller
+            .term()
+            .filter(|&now| now == term)
+            .ok_or(Halt::Pause)?;
         next_statistics = Instant::now() + STATISTICS_EVERY;
         watch.answering_term.store(term, Relaxed);
         watch.edits.store(edits(&statistics.rpcs_by_type), Relaxed);
         statistics.controller_start_time = controller_start_time;
         if side.channel.is_calm() {
-            side.channel.push(Message::Events(vec![Kind::Statistics(statistics)]));
+            side.channel
+                .push(Message::Events(vec![Kind::Statistics(statistics)]));
         }
         Ok(())
     };
     loop {
-        let _ = watch.waiting_since.compare_exchange(0, status::now_ms(), Relaxed, Relaxed);
+        let _ = watch
+            .waiting_since
+            .compare_exchange(0, status::now_ms(), Relaxed, Relaxed);
         let answered = controller.term().is_some_and(|term| look(term).is_ok());
         if answered || controller.term().is_none() {
             watch.waiting_since.store(0, Relaxed);
             status::clear(Topic::Unanswered);
         } else if Duration::from_millis(watch.blocked_ms()) > UNANSWERED_AFTER {
             let remedy = "Check that sdiag works on this host, as SlurmUser";
-            status::raise(Topic::Unanswered, format!("slurmctld does not answer its own plugin. {remedy}"));
+            status::raise(
+                Topic::Unanswered,
+                format!("slurmctld does not answer its own plugin. {remedy}"),
+            );
         }
         thread::sleep(if answered { LOCKS_EVERY } else { RETRY_AFTER });
     }
 }
 
 fn edits(rpcs: &[Rpc]) -> u64 {
-    let only_looks = |rpc: &&Rpc| ["_INFO", "_PING", "_REGISTRATION"].iter().any(|word| rpc.name.contains(word));
-    rpcs.iter().filter(|rpc| !only_looks(rpc)).map(|rpc| u64::from(rpc.count)).sum()
+    let only_looks = |rpc: &&Rpc| {
+        ["_INFO", "_PING", "_REGISTRATION"]
+            .iter()
+            .any(|word| rpc.name.contains(word))
+    };
+    rpcs.iter()
+        .filter(|rpc| !only_looks(rpc))
+        .map(|rpc| u64::from(rpc.count))
+        .sum()
 }
 
 #[cfg(test)]
@@ -101,8 +117,30 @@ mod tests {
 
     #[test]
     fn a_hold_or_a_cancellation_is_an_edit_and_squeue_is_not() {
-        let count = |name: &str| edits(&[Rpc { name: name.into(), count: 1, total_us: 0 }]);
-        assert_eq!(["REQUEST_UPDATE_JOB", "REQUEST_KILL_JOB", "REQUEST_SUBMIT_BATCH_JOB"].map(count), [1; 3]);
-        assert_eq!(["REQUEST_JOB_INFO", "REQUEST_STATS_INFO", "MESSAGE_NODE_REGISTRATION_STATUS"].map(count), [0; 3]);
+        let count = |name: &str| {
+            edits(&[Rpc {
+                name: name.into(),
+                count: 1,
+                total_us: 0,
+            }])
+        };
+        assert_eq!(
+            [
+                "REQUEST_UPDATE_JOB",
+                "REQUEST_KILL_JOB",
+                "REQUEST_SUBMIT_BATCH_JOB"
+            ]
+            .map(count),
+            [1; 3]
+        );
+        assert_eq!(
+            [
+                "REQUEST_JOB_INFO",
+                "REQUEST_STATS_INFO",
+                "MESSAGE_NODE_REGISTRATION_STATUS"
+            ]
+            .map(count),
+            [0; 3]
+        );
     }
 }

@@ -44,15 +44,30 @@ pub struct Share {
 }
 
 pub fn share(devices: &[Device], is_own: impl Fn(i32) -> bool) -> Share {
-    let mut share = Share { load: Some(0.0), memory_bytes: 0, devices: 0 };
+    let mut share = Share {
+        load: Some(0.0),
+        memory_bytes: 0,
+        devices: 0,
+    };
     for device in devices {
-        let own: Vec<_> = device.tenants.iter().filter(|tenant| is_own(tenant.pid.cast_signed())).collect();
+        let own: Vec<_> = device
+            .tenants
+            .iter()
+            .filter(|tenant| is_own(tenant.pid.cast_signed()))
+            .collect();
         if own.is_empty() {
             continue;
         }
         let alone = own.len() == device.tenants.len();
-        let percent = if alone { device.percent } else { own.iter().map(|tenant| tenant.percent).sum() };
-        share.load = share.load.zip(percent).map(|(load, percent)| load + percent.min(100) as f32 / 100.0);
+        let percent = if alone {
+            device.percent
+        } else {
+            own.iter().map(|tenant| tenant.percent).sum()
+        };
+        share.load = share
+            .load
+            .zip(percent)
+            .map(|(load, percent)| load + percent.min(100) as f32 / 100.0);
         share.memory_bytes += own.iter().map(|tenant| tenant.memory_bytes).sum::<u64>();
         share.devices += 1;
     }
@@ -74,15 +89,25 @@ impl Probe {
     /// Sends a child out if the last one left more than `period` ago, and is back.
     pub fn ask(&mut self, period: Duration) {
         if self.errand.is_none() && self.began.is_none_or(|began| began.elapsed() >= period) {
-            let work = || Answer { devices: nvml::devices().unwrap_or_default() }.encode_to_vec();
-            (self.errand, self.began) = (Errand::start(c"spulse-gpu", work).ok(), Some(Instant::now()));
+            let work = || {
+                Answer {
+                    devices: nvml::devices().unwrap_or_default(),
+                }
+                .encode_to_vec()
+            };
+            (self.errand, self.began) = (
+                Errand::start(c"spulse-gpu", work).ok(),
+                Some(Instant::now()),
+            );
         }
     }
 
     /// The devices, if a child has just come back with some.
     pub fn answer(&mut self) -> Option<Vec<Device>> {
         match self.errand.take()?.finish() {
-            Ok(answer) => Some(Answer::decode(&*answer).ok()?.devices).filter(|devices| !devices.is_empty()),
+            Ok(answer) => {
+                Some(Answer::decode(&*answer).ok()?.devices).filter(|devices| !devices.is_empty())
+            }
             Err(errand) => {
                 if self.began.is_some_and(|began| began.elapsed() > PATIENCE) {
                     errand.kill();
@@ -101,7 +126,14 @@ mod tests {
     fn device(percent: Option<u32>, tenants: &[(u32, Option<u32>)]) -> Device {
         Device {
             percent,
-            tenants: tenants.iter().map(|&(pid, percent)| Tenant { pid, memory_bytes: 10, percent }).collect(),
+            tenants: tenants
+                .iter()
+                .map(|&(pid, percent)| Tenant {
+                    pid,
+                    memory_bytes: 10,
+                    percent,
+                })
+                .collect(),
         }
     }
 
@@ -113,9 +145,37 @@ mod tests {
             device(None, &[(3, None)]),
         ];
         let of = |pid| share(&devices, |other| other == pid);
-        assert_eq!(of(1), Share { load: Some(0.75), memory_bytes: 20, devices: 2 });
-        assert_eq!(of(2), Share { load: Some(0.75), memory_bytes: 10, devices: 1 });
-        assert_eq!(of(3), Share { load: None, memory_bytes: 10, devices: 1 });
-        assert_eq!(of(4), Share { load: Some(0.0), memory_bytes: 0, devices: 0 });
+        assert_eq!(
+            of(1),
+            Share {
+                load: Some(0.75),
+                memory_bytes: 20,
+                devices: 2
+            }
+        );
+        assert_eq!(
+            of(2),
+            Share {
+                load: Some(0.75),
+                memory_bytes: 10,
+                devices: 1
+            }
+        );
+        assert_eq!(
+            of(3),
+            Share {
+                load: None,
+                memory_bytes: 10,
+                devices: 1
+            }
+        );
+        assert_eq!(
+            of(4),
+            Share {
+                load: Some(0.0),
+                memory_bytes: 0,
+                devices: 0
+            }
+        );
     }
 }

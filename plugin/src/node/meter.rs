@@ -32,8 +32,17 @@ pub struct Meter {
 impl Meter {
     pub fn new(step: StepUsage) -> Self {
         let start_ms = step.start_ms;
-        let usage = StepUsage { time_ms: start_ms, state: State::Running.into(), sampled: true, ..step };
-        Self { usage, gpu_ms: start_ms, ..Self::default() }
+        let usage = StepUsage {
+            time_ms: start_ms,
+            state: State::Running.into(),
+            sampled: true,
+            ..step
+        };
+        Self {
+            usage,
+            gpu_ms: start_ms,
+            ..Self::default()
+        }
     }
 
     pub fn consumed(&mut self, at_least: Consumed) {
@@ -63,7 +72,10 @@ impl Meter {
 
     /// A sample stands for the time since the one before it.
     pub fn gpu(&mut self, share: Share, now_ms: i64) {
-        let gpu = self.usage.gpu.get_or_insert(GpuUsage { busy_ms: Some(0), ..GpuUsage::default() });
+        let gpu = self.usage.gpu.get_or_insert(GpuUsage {
+            busy_ms: Some(0),
+            ..GpuUsage::default()
+        });
         gpu.busy_ms = share.load.and(gpu.busy_ms);
         gpu.load = share.load.unwrap_or(0.0);
         gpu.peak_memory_bytes = gpu.peak_memory_bytes.max(share.memory_bytes);
@@ -72,7 +84,12 @@ impl Meter {
     }
 
     fn count_gpu_until(&mut self, time_ms: i64) {
-        if let Some(GpuUsage { busy_ms: Some(busy_ms), load, .. }) = &mut self.usage.gpu {
+        if let Some(GpuUsage {
+            busy_ms: Some(busy_ms),
+            load,
+            ..
+        }) = &mut self.usage.gpu
+        {
             *busy_ms += ((time_ms - self.gpu_ms).max(0) as f64 * f64::from(*load)).round() as u64;
         }
         self.gpu_ms = time_ms;
@@ -85,7 +102,9 @@ impl Meter {
             self.usage.sampled = true;
             return;
         }
-        note.last_reading.into_iter().for_each(|reading| self.cgroup(reading));
+        note.last_reading
+            .into_iter()
+            .for_each(|reading| self.cgroup(reading));
         self.usage.peak_memory_bytes = self.usage.peak_memory_bytes.max(self.spike(note));
         self.count_gpu_until(note.step.time_ms);
         self.usage.set_state(State::Ended);
@@ -96,21 +115,32 @@ impl Meter {
     fn spike(&self, note: &Note) -> u64 {
         let cgroup_peak = note.last_reading.and_then(|reading| reading.memory?.peak);
         // Pages enter a cgroup's cache by being read or written.
-        let Consumed { read_bytes, write_bytes, .. } = self.usage.consumed.unwrap_or_default();
+        let Consumed {
+            read_bytes,
+            write_bytes,
+            ..
+        } = self.usage.consumed.unwrap_or_default();
         let cache = self.other_peak_bytes.max(read_bytes + write_bytes);
         let of_cgroup = cgroup_peak.unwrap_or(0).saturating_sub(cache);
 
         // A process that maps much may have mapped far more than any sample saw.
-        let maps_little = self.mapped_peak_bytes <= USUAL_MAPPINGS.max(note.largest_process_bytes / 20);
-        let of_process =
-            if maps_little { note.largest_process_bytes.saturating_sub(self.mapped_peak_bytes) } else { 0 };
+        let maps_little =
+            self.mapped_peak_bytes <= USUAL_MAPPINGS.max(note.largest_process_bytes / 20);
+        let of_process = if maps_little {
+            note.largest_process_bytes
+                .saturating_sub(self.mapped_peak_bytes)
+        } else {
+            0
+        };
         of_cgroup.max(of_process.min(cgroup_peak.unwrap_or(u64::MAX)))
     }
 
     pub fn report(&mut self) -> StepUsage {
         let usage = &mut self.usage;
-        let (cpu_us, span_ms) =
-            (usage.consumed.unwrap_or_default().cpu_us(), usage.time_ms - self.reported_ms.max(usage.start_ms));
+        let (cpu_us, span_ms) = (
+            usage.consumed.unwrap_or_default().cpu_us(),
+            usage.time_ms - self.reported_ms.max(usage.start_ms),
+        );
         // Over less than a second, one tick would look like a load.
         if span_ms >= 1000 {
             usage.cpu_load = (cpu_us - self.reported_cpu_us) as f32 / (span_ms * 1000) as f32;
@@ -129,11 +159,23 @@ mod tests {
         let mut meter = Meter::new(StepUsage::default());
         meter.memory(10 << 20);
         meter.mapped(mapped << 20);
-        meter.consumed(Consumed { read_bytes: read << 20, ..Consumed::default() });
-        let memory = cgroup_peak.map(|peak| Memory { peak: Some(peak << 20), ..Memory::default() });
+        meter.consumed(Consumed {
+            read_bytes: read << 20,
+            ..Consumed::default()
+        });
+        let memory = cgroup_peak.map(|peak| Memory {
+            peak: Some(peak << 20),
+            ..Memory::default()
+        });
         meter.finish(&Note {
-            step: StepUsage { state: State::Ended.into(), ..StepUsage::default() },
-            last_reading: Some(Reading { consumed: None, memory }),
+            step: StepUsage {
+                state: State::Ended.into(),
+                ..StepUsage::default()
+            },
+            last_reading: Some(Reading {
+                consumed: None,
+                memory,
+            }),
             largest_process_bytes: largest_process << 20,
             ..Note::default()
         });
@@ -144,24 +186,55 @@ mod tests {
     fn a_spike_between_samples_counts_but_files_do_not() {
         assert_eq!(peak(5, 505, None, 0), 500, "one process's spike");
         assert_eq!(peak(5, 105, Some(800), 0), 800, "eight processes' spike");
-        assert_eq!(peak(5, 505, Some(2500), 9000), 500, "a spike beside a full cache");
+        assert_eq!(
+            peak(5, 505, Some(2500), 9000),
+            500,
+            "a spike beside a full cache"
+        );
         assert_eq!(peak(5, 15, Some(2000), 2000), 10, "a file that was read");
         assert_eq!(peak(700, 1000, None, 0), 10, "a file that was mapped");
-        assert_eq!(peak(5, 1000, Some(10), 0), 10, "a cached file that was mapped between samples");
+        assert_eq!(
+            peak(5, 1000, Some(10), 0),
+            10,
+            "a cached file that was mapped between samples"
+        );
     }
 
     #[test]
     fn gpu_time_adds_up_to_the_end() {
         let mut meter = Meter::new(StepUsage::default());
-        meter.gpu(Share { load: Some(0.5), memory_bytes: 9, devices: 1 }, 1000);
-        meter.gpu(Share { load: Some(2.0), memory_bytes: 4, devices: 2 }, 3000);
+        meter.gpu(
+            Share {
+                load: Some(0.5),
+                memory_bytes: 9,
+                devices: 1,
+            },
+            1000,
+        );
+        meter.gpu(
+            Share {
+                load: Some(2.0),
+                memory_bytes: 4,
+                devices: 2,
+            },
+            3000,
+        );
         meter.finish(&Note {
-            step: StepUsage { state: State::Ended.into(), time_ms: 3500, ..StepUsage::default() },
+            step: StepUsage {
+                state: State::Ended.into(),
+                time_ms: 3500,
+                ..StepUsage::default()
+            },
             ..Note::default()
         });
         assert_eq!(
             meter.usage.gpu,
-            Some(GpuUsage { busy_ms: Some(5500), load: 2.0, peak_memory_bytes: 9, devices: 2 })
+            Some(GpuUsage {
+                busy_ms: Some(5500),
+                load: 2.0,
+                peak_memory_bytes: 9,
+                devices: 2
+            })
         );
     }
 }

@@ -21,6 +21,10 @@ fn read(path: impl AsRef<Path>) -> String {
 
 /// The number in a line such as `anon 4096` or `RssAnon: 4 kB`.
 fn field(text: &str, name: &str) -> Option<u64> {
-    let values = text.lines().filter_map(|line| line.strip_prefix(name)?.strip_prefix([' ', ':']));
-    values.filter_map(|value| value.split_whitespace().next()?.parse().ok()).next()
+    let values = text
+        .lines()
+        .filter_map(|line| line.strip_prefix(name)?.strip_prefix([' ', ':']));
+    values
+        .filter_map(|value| value.split_whitespace().next()?.parse().ok())
+        .next()
 }

@@ -57,23 +57,41 @@ impl Census {
     /// Hands new processes to their families.
     pub fn take(&mut self, families: &mut [&mut Family]) {
         let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-        let pids: HashSet<i32> = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
+        let pids: HashSet<i32> = entries
+            .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+            .collect();
         let (mut by_pid, mut by_session) = (HashMap::default(), HashMap::default());
         for (index, family) in families.iter().enumerate() {
             by_pid.extend(
-                family.members.iter().map(|member| member.pid).chain([family.stepd_pid]).map(|pid| (pid, index)),
+                family
+                    .members
+                    .iter()
+                    .map(|member| member.pid)
+                    .chain([family.stepd_pid])
+                    .map(|pid| (pid, index)),
             );
             by_session.extend(
-                family.members.iter().map(|member| member.session).chain([family.session]).map(|id| (id, index)),
+                family
+                    .members
+                    .iter()
+                    .map(|member| member.session)
+                    .chain([family.session])
+                    .map(|id| (id, index)),
             );
         }
         // A step's first processes may have been seen before its note.
-        self.strangers.retain(|pid, session| pids.contains(pid) && !by_session.contains_key(session));
-        let new = pids.iter().filter(|pid| !by_pid.contains_key(pid) && !self.strangers.contains_key(pid));
+        self.strangers
+            .retain(|pid, session| pids.contains(pid) && !by_session.contains_key(session));
+        let new = pids
+            .iter()
+            .filter(|pid| !by_pid.contains_key(pid) && !self.strangers.contains_key(pid));
         let mut new: Vec<_> = new.filter_map(|&pid| Process::read(pid)).collect();
         new.sort_by_key(|process| (process.started, process.pid));
         for process in new {
-            let related = by_pid.get(&process.parent).or(by_session.get(&process.session)).copied();
+            let related = by_pid
+                .get(&process.parent)
+                .or(by_session.get(&process.session))
+                .copied();
             match related.or_else(|| by_cgroup(&process, families)) {
                 Some(index) => {
                     by_pid.insert(process.pid, index);
@@ -91,8 +109,14 @@ fn by_cgroup(process: &Process, families: &[&mut Family]) -> Option<usize> {
         return None;
     }
     let memberships = read(format!("/proc/{}/cgroup", process.pid));
-    let holds = |cgroup: &str| ['/', '\n'].iter().any(|end| memberships.contains(&format!(":{cgroup}{end}")));
-    families.iter().position(|family| family.cgroups.iter().any(|cgroup| holds(cgroup)))
+    let holds = |cgroup: &str| {
+        ['/', '\n']
+            .iter()
+            .any(|end| memberships.contains(&format!(":{cgroup}{end}")))
+    };
+    families
+        .iter()
+        .position(|family| family.cgroups.iter().any(|cgroup| holds(cgroup)))
 }
 
 impl Family {
@@ -103,13 +127,18 @@ impl Family {
     /// Reads every process again, and returns a lower bound on what the step has consumed.
     pub fn sample(&mut self) -> Consumed {
         // A child that ends meanwhile is missed this once. Read before its parent, it would count twice.
-        let reaped =
-            Process::read(self.stepd_pid).filter(|stepd| stepd.session == self.session).map(|stepd| Consumed {
+        let reaped = Process::read(self.stepd_pid)
+            .filter(|stepd| stepd.session == self.session)
+            .map(|stepd| Consumed {
                 user_us: stepd.total.user_us - stepd.own.user_us,
                 system_us: stepd.total.system_us - stepd.own.system_us,
                 ..Consumed::default()
             });
-        self.update(|before| Process::read(before.pid).filter(|now| now.started == before.started)?.with_details());
+        self.update(|before| {
+            Process::read(before.pid)
+                .filter(|now| now.started == before.started)?
+                .with_details()
+        });
         self.consumed(reaped.unwrap_or_default())
     }
 
@@ -120,7 +149,12 @@ impl Family {
     }
 
     fn update(&mut self, read: impl Fn(&Process) -> Option<Process>) {
-        let parents: HashSet<_> = self.members.iter().map(|member| member.pid).chain([self.stepd_pid]).collect();
+        let parents: HashSet<_> = self
+            .members
+            .iter()
+            .map(|member| member.pid)
+            .chain([self.stepd_pid])
+            .collect();
         self.members.retain_mut(|member| {
             let now = read(member);
             if now.is_none() {
@@ -134,13 +168,24 @@ impl Family {
     }
 
     fn consumed(&self, reaped: Consumed) -> Consumed {
-        let inherited = self.members.iter().fold(reaped + self.orphaned, |sum, member| sum + member.total);
-        inherited.max(self.members.iter().fold(self.departed, |sum, member| sum + member.own))
+        let inherited = self
+            .members
+            .iter()
+            .fold(reaped + self.orphaned, |sum, member| sum + member.total);
+        inherited.max(
+            self.members
+                .iter()
+                .fold(self.departed, |sum, member| sum + member.own),
+        )
     }
 
     /// The most that any one process has mapped of files.
     pub fn mapped_bytes(&self) -> u64 {
-        self.members.iter().map(|member| member.mapped_bytes).max().unwrap_or(0)
+        self.members
+            .iter()
+            .map(|member| member.mapped_bytes)
+            .max()
+            .unwrap_or(0)
     }
 
     /// Anonymous and shared memory, with each page counted once.
@@ -156,7 +201,8 @@ impl Family {
         if sum > peak + peak / 50 && self.apportion_at.is_none_or(|at| at <= Instant::now()) {
             let began = thread_time();
             self.apportioned = self.members.iter().map(Process::share_bytes).sum();
-            self.apportion_at = Some(Instant::now() + (thread_time() - began).min(Duration::from_secs(2)) * 50);
+            self.apportion_at =
+                Some(Instant::now() + (thread_time() - began).min(Duration::from_secs(2)) * 50);
         }
         self.apportioned.clamp(largest, sum)
     }
@@ -194,7 +240,8 @@ impl Process {
     fn with_details(mut self) -> Option<Self> {
         let [status, io] = ["status", "io"].map(|name| read(format!("/proc/{}/{name}", self.pid)));
         let bytes = |name| field(&status, name).unwrap_or(0) << 10;
-        (self.used_bytes, self.mapped_bytes) = (bytes("RssAnon") + bytes("RssShmem"), bytes("RssFile"));
+        (self.used_bytes, self.mapped_bytes) =
+            (bytes("RssAnon") + bytes("RssShmem"), bytes("RssFile"));
         self.total.read_bytes = field(&io, "read_bytes").unwrap_or(0);
         self.total.write_bytes = field(&io, "write_bytes").unwrap_or(0);
         (!status.is_empty()).then_some(self)
@@ -205,7 +252,9 @@ impl Process {
         let bytes = |name| Some(field(&maps, name)? << 10);
         // Kernels before 5.3 give only the total.
         let exact = || Some(bytes("Pss_Anon")? + bytes("Pss_Shmem")?);
-        exact().or_else(|| Some(bytes("Pss")?.saturating_sub(self.mapped_bytes))).unwrap_or(0)
+        exact()
+            .or_else(|| Some(bytes("Pss")?.saturating_sub(self.mapped_bytes)))
+            .unwrap_or(0)
     }
 }
 
@@ -218,15 +267,24 @@ mod tests {
     const STEPD: i32 = 10;
 
     fn cpu(user_us: u64) -> Consumed {
-        Consumed { user_us, ..Consumed::default() }
+        Consumed {
+            user_us,
+            ..Consumed::default()
+        }
     }
 
     #[test]
     fn a_process_cannot_name_itself_into_other_figures() {
         let stat = "77 (a) R 1 1 1 0\n) S 5 77 42 0 -1 0 0 0 0 0 300 20 4 1 20 0 1 0 9000 1 1";
         let process = Process::parse(77, stat).unwrap();
-        assert_eq!((process.parent, process.session, process.started), (5, 42, 9000));
-        assert_eq!((process.own.cpu_us(), process.total.cpu_us()), (3_200_000, 3_250_000));
+        assert_eq!(
+            (process.parent, process.session, process.started),
+            (5, 42, 9000)
+        );
+        assert_eq!(
+            (process.own.cpu_us(), process.total.cpu_us()),
+            (3_200_000, 3_250_000)
+        );
     }
 
     proptest! {

@@ -47,16 +47,29 @@ struct Step {
 
 pub fn begin(spank: &Spank, slurmd: &Slurmd) {
     let Some(note) = describe(spank) else { return };
-    let StepUsage { job_id, step_id, tasks, .. } = note.step;
+    let StepUsage {
+        job_id,
+        step_id,
+        tasks,
+        ..
+    } = note.step;
     match create(slurmd, &note) {
         Ok(file) => {
-            *lock(&STEP) =
-                Some(Step { file, job_id, step_id, tasks_left: tasks, cgroups: None, exit_status: 0, last: None })
+            *lock(&STEP) = Some(Step {
+                file,
+                job_id,
+                step_id,
+                tasks_left: tasks,
+                cgroups: None,
+                exit_status: 0,
+                last: None,
+            })
         }
         // An error would go to the user's terminal.
-        Err(error) => {
-            slurm::log_info(&format!("this step is not measured: {}: {error}", note::folder(slurmd).display()))
-        }
+        Err(error) => slurm::log_info(&format!(
+            "this step is not measured: {}: {error}",
+            note::folder(slurmd).display()
+        )),
     }
 }
 
@@ -80,7 +93,9 @@ fn describe(spank: &Spank) -> Option<Note> {
         stepd_pid: std::process::id().cast_signed(),
         session: process::session(),
         cores: count(&spank.job_cores()),
-        has_gpus: [c"SLURM_GPUS_ON_NODE", c"SLURM_SHARDS_ON_NODE"].iter().any(|name| spank.has_variable(name)),
+        has_gpus: [c"SLURM_GPUS_ON_NODE", c"SLURM_SHARDS_ON_NODE"]
+            .iter()
+            .any(|name| spank.has_variable(name)),
         ..Note::default()
     })
 }
@@ -100,8 +115,19 @@ fn create(slurmd: &Slurmd, note: &Note) -> io::Result<File> {
         return Err(io::Error::other("its disk is nearly full"));
     }
     let folder = note::folder(slurmd);
-    let path = folder.join(format!("{}-{}.{}", note.step.start_ms, note.stepd_pid, note::EXTENSION));
-    let open = || File::options().append(true).create_new(true).mode(0o600).open(&path);
+    let path = folder.join(format!(
+        "{}-{}.{}",
+        note.step.start_ms,
+        note.stepd_pid,
+        note::EXTENSION
+    ));
+    let open = || {
+        File::options()
+            .append(true)
+            .create_new(true)
+            .mode(0o600)
+            .open(&path)
+    };
     let mut file = open().or_else(|_| create_folder(&folder).and_then(|()| open()))?;
     // The agent tests the lock only once there is something to read.
     file.try_lock()?;
@@ -112,12 +138,26 @@ fn create(slurmd: &Slurmd, note: &Note) -> io::Result<File> {
 /// The task has not run yet, so it is in the cgroup where Slurm put it.
 pub fn task_forked(spank: &Spank) {
     let mut step = lock(&STEP);
-    let Some(step) = step.as_mut().filter(|step| step.cgroups.is_none()) else { return };
+    let Some(step) = step.as_mut().filter(|step| step.cgroups.is_none()) else {
+        return;
+    };
     // The extern step has no task.
-    let process = spank.task_pid().map_or("self".into(), |pid| pid.to_string());
-    let cgroups = cgroup::of_step(&read(format!("/proc/{process}/cgroup")), step.job_id, step.step_id);
+    let process = spank
+        .task_pid()
+        .map_or("self".into(), |pid| pid.to_string());
+    let cgroups = cgroup::of_step(
+        &read(format!("/proc/{process}/cgroup")),
+        step.job_id,
+        step.step_id,
+    );
     if !cgroups.is_empty() {
-        let _ = step.file.write_all(&Note { cgroups: cgroups.clone(), ..Note::default() }.encode_to_vec());
+        let _ = step.file.write_all(
+            &Note {
+                cgroups: cgroups.clone(),
+                ..Note::default()
+            }
+            .encode_to_vec(),
+        );
     }
     step.cgroups = Some(cgroups);
 }
@@ -126,7 +166,9 @@ pub fn task_forked(spank: &Spank) {
 pub fn task_exited(spank: &Spank) {
     let mut step = lock(&STEP);
     let Some(step) = step.as_mut() else { return };
-    step.exit_status = step.exit_status.max(spank.task_status().unwrap_or(0).cast_unsigned());
+    step.exit_status = step
+        .exit_status
+        .max(spank.task_status().unwrap_or(0).cast_unsigned());
     step.tasks_left = step.tasks_left.saturating_sub(1);
     if step.tasks_left == 0 {
         step.last = Some(step.read_cgroup());
@@ -134,18 +176,36 @@ pub fn task_exited(spank: &Spank) {
 }
 
 pub fn end() {
-    let Some(mut step) = lock(&STEP).take() else { return };
+    let Some(mut step) = lock(&STEP).take() else {
+        return;
+    };
     let (time_ms, last_reading) = step.last.take().unwrap_or_else(|| step.read_cgroup());
     let (reaped, largest_process_bytes) = process::children();
-    let ended =
-        StepUsage { time_ms, state: State::Ended.into(), exit_status: step.exit_status, ..StepUsage::default() };
-    let note = Note { step: ended, last_reading, reaped: Some(reaped), largest_process_bytes, ..Note::default() };
+    let ended = StepUsage {
+        time_ms,
+        state: State::Ended.into(),
+        exit_status: step.exit_status,
+        ..StepUsage::default()
+    };
+    let note = Note {
+        step: ended,
+        last_reading,
+        reaped: Some(reaped),
+        largest_process_bytes,
+        ..Note::default()
+    };
     let _ = step.file.write_all(&note.encode_to_vec());
 }
 
 impl Step {
     fn read_cgroup(&self) -> (i64, Option<Reading>) {
-        (now_ms(), self.cgroups.as_deref().and_then(Cgroup::find).map(|cgroup| cgroup.read()))
+        (
+            now_ms(),
+            self.cgroups
+                .as_deref()
+                .and_then(Cgroup::find)
+                .map(|cgroup| cgroup.read()),
+        )
     }
 }
 
@@ -153,6 +213,9 @@ impl Step {
 mod tests {
     #[test]
     fn counts_cores() {
-        assert_eq!(["0-3,8", "5", "", "0-1,4-7,9"].map(super::count), [5, 1, 0, 7]);
+        assert_eq!(
+            ["0-3,8", "5", "", "0-1,4-7,9"].map(super::count),
+            [5, 1, 0, 7]
+        );
     }
 }

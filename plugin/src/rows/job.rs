@@ -107,8 +107,11 @@ impl RawJob {
     /// Changes whenever the row does, but for a waiting job's reason and priority.
     #[inline]
     pub fn fingerprint(&self, texts: u64) -> u64 {
-        let standing =
-            if self.numbers.waiting() { (0, u32::from(self.priority == 0)) } else { (self.reason, self.priority) };
+        let standing = if self.numbers.waiting() {
+            (0, u32::from(self.priority == 0))
+        } else {
+            (self.reason, self.priority)
+        };
         fingerprint((&self.numbers, standing, texts))
     }
 
@@ -122,17 +125,50 @@ impl RawJob {
     pub fn row(&self, names: &mut impl Names) -> JobRow {
         let n = &self.numbers;
         let mut texts = self.texts.iter();
-        let [name, comment, account, qos, partitions, wckey, reservation, dependency, features, licenses, rest @ ..] =
-            std::array::from_fn::<_, 20, _>(|_| texts.next().unwrap_or_default());
-        let [required, excluded, requested, per_job, per_node, per_socket, per_task, node_list, allocated, held_gres] =
-            rest;
+        let [
+            name,
+            comment,
+            account,
+            qos,
+            partitions,
+            wckey,
+            reservation,
+            dependency,
+            features,
+            licenses,
+            rest @ ..,
+        ] = std::array::from_fn::<_, 20, _>(|_| texts.next().unwrap_or_default());
+        let [
+            required,
+            excluded,
+            requested,
+            per_job,
+            per_node,
+            per_socket,
+            per_task,
+            node_list,
+            allocated,
+            held_gres,
+        ] = rest;
 
         let (requested, allocated) = (Tres::parse(requested), Tres::parse(allocated));
-        let nodes = if requested.nodes > 0 { requested.nodes } else { n.min_nodes };
-        let memory = if n.memory < super::NO_VAL64 { n.memory } else { 0 };
-        let (memory_per_node_mib, memory_per_cpu_mib) =
-            if memory & MEMORY_PER_CPU == 0 { (memory, 0) } else { (0, memory & !MEMORY_PER_CPU) };
-        let blocked = n.waiting() && n.start_time == 0 && (self.priority == 0 || !dependency.is_empty());
+        let nodes = if requested.nodes > 0 {
+            requested.nodes
+        } else {
+            n.min_nodes
+        };
+        let memory = if n.memory < super::NO_VAL64 {
+            n.memory
+        } else {
+            0
+        };
+        let (memory_per_node_mib, memory_per_cpu_mib) = if memory & MEMORY_PER_CPU == 0 {
+            (memory, 0)
+        } else {
+            (0, memory & !MEMORY_PER_CPU)
+        };
+        let blocked =
+            n.waiting() && n.start_time == 0 && (self.priority == 0 || !dependency.is_empty());
         JobRow {
             job_id: n.id,
             array_job_id: n.array_job_id,
@@ -161,7 +197,11 @@ impl RawJob {
                 association_id: n.association_id,
             })),
             request: Some(Box::new(Request {
-                cpus: if requested.cpus > 0 { requested.cpus } else { n.min_cpus },
+                cpus: if requested.cpus > 0 {
+                    requested.cpus
+                } else {
+                    n.min_cpus
+                },
                 nodes,
                 memory_mib: requested.memory_mib,
                 gres: self.requested_gres([per_job, per_node, per_socket, per_task], nodes),
@@ -181,8 +221,16 @@ impl RawJob {
             })),
             allocation: (!node_list.is_empty()).then(|| {
                 Box::new(Allocation {
-                    cpus: if allocated.cpus > 0 { allocated.cpus } else { n.cpus },
-                    nodes: if allocated.nodes > 0 { allocated.nodes } else { n.nodes },
+                    cpus: if allocated.cpus > 0 {
+                        allocated.cpus
+                    } else {
+                        n.cpus
+                    },
+                    nodes: if allocated.nodes > 0 {
+                        allocated.nodes
+                    } else {
+                        n.nodes
+                    },
                     memory_mib: allocated.memory_mib,
                     gres: merged(gres_list(held_gres), u64::saturating_add),
                     billing: allocated.billing,
@@ -192,8 +240,11 @@ impl RawJob {
                             node: string(node),
                             cpus: share.cpus,
                             memory_mib: share.memory_mib,
-                            cores: share.cores
-                                [..share.cores.iter().rposition(|&word| word != 0).map_or(0, |last| last + 1)]
+                            cores: share.cores[..share
+                                .cores
+                                .iter()
+                                .rposition(|&word| word != 0)
+                                .map_or(0, |last| last + 1)]
                                 .to_vec(),
                         })
                         .collect(),
@@ -218,18 +269,41 @@ impl RawJob {
     /// From what the user wrote: the scheduler overwrites Slurm's own totals each time that it tries the job.
     fn requested_gres(&self, per_job_node_socket_task: [&[u8]; 4], nodes: u32) -> Vec<Gres> {
         let n = &self.numbers;
-        let given = |count: u16| (1..super::NO_VAL16).contains(&count).then_some(u64::from(count));
+        let given = |count: u16| {
+            (1..super::NO_VAL16)
+                .contains(&count)
+                .then_some(u64::from(count))
+        };
         let nodes = u64::from(nodes);
-        let tasks = set(n.tasks).filter(|&tasks| tasks > 0).map_or(nodes, u64::from);
-        let factors = [1, nodes, nodes * given(n.sockets_per_node).unwrap_or(1), tasks];
+        let tasks = set(n.tasks)
+            .filter(|&tasks| tasks > 0)
+            .map_or(nodes, u64::from);
+        let factors = [
+            1,
+            nodes,
+            nodes * given(n.sockets_per_node).unwrap_or(1),
+            tasks,
+        ];
         let mut all = Vec::new();
-        for (text, factor) in per_job_node_socket_task.into_iter().zip(factors).filter(|(text, _)| !text.is_empty()) {
-            all.extend(
-                gres_list(text).into_iter().map(|gres| Gres { count: gres.count.saturating_mul(factor), ..gres }),
-            );
+        for (text, factor) in per_job_node_socket_task
+            .into_iter()
+            .zip(factors)
+            .filter(|(text, _)| !text.is_empty())
+        {
+            all.extend(gres_list(text).into_iter().map(|gres| Gres {
+                count: gres.count.saturating_mul(factor),
+                ..gres
+            }));
         }
-        if let (Some(per_gpu), false) = (given(n.tasks_per_gpu), all.iter().any(|gres| gres.name == "gpu")) {
-            all.push(Gres { name: "gpu".into(), r#type: String::new(), count: tasks.div_ceil(per_gpu) });
+        if let (Some(per_gpu), false) = (
+            given(n.tasks_per_gpu),
+            all.iter().any(|gres| gres.name == "gpu"),
+        ) {
+            all.push(Gres {
+                name: "gpu".into(),
+                r#type: String::new(),
+                count: tasks.div_ceil(per_gpu),
+            });
         }
         // --gpus and --gpus-per-node describe the same devices.
         merged(all, u64::max)
@@ -268,21 +342,51 @@ mod tests {
 
     #[test]
     fn runs_of_tasks_cross_words() {
-        assert_eq!(ranges(&[0b1101 | 1 << 63, 0b11, 0, 1]), [0, 0, 2, 3, 63, 65, 192, 192]);
+        assert_eq!(
+            ranges(&[0b1101 | 1 << 63, 0b11, 0, 1]),
+            [0, 0, 2, 3, 63, 65, 192, 192]
+        );
     }
 
     #[test]
     fn gpus_count_however_they_were_asked_for() {
         let total = |numbers, texts: [&str; 4]| {
-            let job = RawJob { numbers, ..RawJob::default() };
-            job.requested_gres(texts.map(str::as_bytes), 2).iter().map(|gres| gres.count).sum::<u64>()
+            let job = RawJob {
+                numbers,
+                ..RawJob::default()
+            };
+            job.requested_gres(texts.map(str::as_bytes), 2)
+                .iter()
+                .map(|gres| gres.count)
+                .sum::<u64>()
         };
-        let six_tasks = JobNumbers { tasks: 6, ..JobNumbers::default() };
+        let six_tasks = JobNumbers {
+            tasks: 6,
+            ..JobNumbers::default()
+        };
         assert_eq!(total(six_tasks, ["gres:gpu:3", "", "", ""]), 3);
         assert_eq!(total(six_tasks, ["", "gres:gpu:a100:2", "", ""]), 4);
         assert_eq!(total(six_tasks, ["gres:gpu:4", "gres:gpu:2", "", ""]), 4);
         assert_eq!(total(six_tasks, ["", "", "", "cpu=2,gres/gpu=1"]), 6);
-        assert_eq!(total(JobNumbers { sockets_per_node: 2, ..six_tasks }, ["", "", "gres:gpu:1", ""]), 4);
-        assert_eq!(total(JobNumbers { tasks_per_gpu: 2, ..six_tasks }, [""; 4]), 3);
+        assert_eq!(
+            total(
+                JobNumbers {
+                    sockets_per_node: 2,
+                    ..six_tasks
+                },
+                ["", "", "gres:gpu:1", ""]
+            ),
+            4
+        );
+        assert_eq!(
+            total(
+                JobNumbers {
+                    tasks_per_gpu: 2,
+                    ..six_tasks
+                },
+                [""; 4]
+            ),
+            3
+        );
     }
 }

@@ -75,7 +75,11 @@ pub fn set(value: u32) -> Option<u32> {
 }
 
 fn sorted_list(text: &[u8]) -> Vec<String> {
-    let mut items: Vec<_> = text.split(|&byte| byte == b',').filter(|item| !item.is_empty()).map(string).collect();
+    let mut items: Vec<_> = text
+        .split(|&byte| byte == b',')
+        .filter(|item| !item.is_empty())
+        .map(string)
+        .collect();
     items.sort_unstable();
     items.dedup();
     items

@@ -72,7 +72,8 @@ impl RawNode {
             scratch_mib: n.scratch_mib,
             gres: gres.collect(),
             cpu_load: set(n.cpu_load).filter(|_| answered),
-            free_memory_mib: (answered && n.free_memory_mib < NO_VAL64).then_some(n.free_memory_mib),
+            free_memory_mib: (answered && n.free_memory_mib < NO_VAL64)
+                .then_some(n.free_memory_mib),
             reason: reason.to_vec(),
             reason_time: n.reason_time,
             reason_user: set(n.reason_uid)

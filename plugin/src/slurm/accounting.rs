@@ -41,16 +41,25 @@ impl Controller {
     }
 
     pub fn fair_share(&self) -> Result<FairShare, Halt> {
-        let _lock =
-            self.lock::<()>(Levels::Scheduler(sys::slurmctld_lock_t { conf: READ_LOCK, ..Default::default() }))?;
+        let _lock = self.lock::<()>(Levels::Scheduler(sys::slurmctld_lock_t {
+            conf: READ_LOCK,
+            ..Default::default()
+        }))?;
         // SAFETY: the configuration lock is held.
-        let (conf, plugin) = unsafe { (&*self.symbols.conf, text((*self.symbols.conf).priority_type)) };
+        let (conf, plugin) = unsafe {
+            (
+                &*self.symbols.conf,
+                text((*self.symbols.conf).priority_type),
+            )
+        };
         Ok(if plugin != "priority/multifactor" {
             FairShare::Unused
         } else if u32::from(conf.priority_flags) & sys::PRIORITY_FLAGS_FAIR_TREE != 0 {
             FairShare::Tree
         } else {
-            FairShare::Classic { dampening: conf.fs_dampening_factor.max(1).into() }
+            FairShare::Classic {
+                dampening: conf.fs_dampening_factor.max(1).into(),
+            }
         })
     }
 }
@@ -58,17 +67,23 @@ impl Controller {
 impl Lock<'_, Accounting> {
     pub fn association_count(&self) -> usize {
         // SAFETY: the association lock is held. list_count takes null.
-        unsafe { (self.controller.symbols.list_count)(*self.controller.symbols.associations) as usize }
+        unsafe {
+            (self.controller.symbols.list_count)(*self.controller.symbols.associations) as usize
+        }
     }
 
     /// Adds the next ids of the list, and says whether it has ended.
     pub fn association_ids(&self, place: &mut Place, ids: &mut Vec<u32>) -> Result<bool, Halt> {
         // SAFETY: the association lock is held.
         unsafe {
-            self.resume(*self.controller.symbols.associations, place, |association: &sys::slurmdb_assoc_rec_t| {
-                ids.push(association.id);
-                Ok(())
-            })
+            self.resume(
+                *self.controller.symbols.associations,
+                place,
+                |association: &sys::slurmdb_assoc_rec_t| {
+                    ids.push(association.id);
+                    Ok(())
+                },
+            )
         }
     }
 
@@ -77,25 +92,35 @@ impl Lock<'_, Accounting> {
         let controller = self.controller;
         // SAFETY: the user lock is held, and a user owns the list of their accounts.
         unsafe {
-            self.resume(*controller.symbols.users, place, |user: &sys::slurmdb_user_rec_t| {
-                let mut accounts = Vec::new();
-                controller.each(user.coord_accts, |account: &sys::slurmdb_coord_rec_t| {
-                    accounts.push(text(account.name));
+            self.resume(
+                *controller.symbols.users,
+                place,
+                |user: &sys::slurmdb_user_rec_t| {
+                    let mut accounts = Vec::new();
+                    controller.each(user.coord_accts, |account: &sys::slurmdb_coord_rec_t| {
+                        accounts.push(text(account.name));
+                        Ok(())
+                    })?;
+                    let operator = u32::from(user.admin_level) >= sys::SLURMDB_ADMIN_OPERATOR;
+                    if operator || !accounts.is_empty() {
+                        privileges.insert(text(user.name), (operator, accounts));
+                    }
                     Ok(())
-                })?;
-                let operator = u32::from(user.admin_level) >= sys::SLURMDB_ADMIN_OPERATOR;
-                if operator || !accounts.is_empty() {
-                    privileges.insert(text(user.name), (operator, accounts));
-                }
-                Ok(())
-            })
+                },
+            )
         }
     }
 
     /// The row without its user's privileges.
     pub fn association(&self, id: u32, fair_share: FairShare) -> Option<AssociationRow> {
         let symbols = &self.controller.symbols;
-        let (mut wanted, mut found) = (sys::slurmdb_assoc_rec_t { id, ..Default::default() }, ptr::null_mut());
+        let (mut wanted, mut found) = (
+            sys::slurmdb_assoc_rec_t {
+                id,
+                ..Default::default()
+            },
+            ptr::null_mut(),
+        );
         // SAFETY: the locks are held. The lookup fills `wanted` with borrowed pointers only, and with a list present
         // it does not ask the database.
         unsafe {
@@ -103,15 +128,24 @@ impl Lock<'_, Accounting> {
                 return None;
             }
             (symbols.assoc_mgr_fill_in_assoc)(ptr::null_mut(), &mut wanted, 0, &mut found, true);
-            let unset =
-                found.as_ref()?.usage.as_ref().is_some_and(|usage| long_double(usage.usage_efctv) == f64::from(NO_VAL));
-            if unset && !(*found).user.is_null() && matches!(fair_share, FairShare::Classic { .. }) {
+            let unset = found
+                .as_ref()?
+                .usage
+                .as_ref()
+                .is_some_and(|usage| long_double(usage.usage_efctv) == f64::from(NO_VAL));
+            if unset && !(*found).user.is_null() && matches!(fair_share, FairShare::Classic { .. })
+            {
                 // Slurm works out a user's usage only on demand, and does so for sshare under this same read lock.
                 (symbols.priority_g_set_assoc_usage)(found);
             }
             let (a, usage) = (&*found, (*found).usage.as_ref());
-            let mut limits = self
-                .limits(usage.map(|usage| (usage.grp_used_wall, usage.usage_tres_raw, usage.grp_used_tres_run_secs)));
+            let mut limits = self.limits(usage.map(|usage| {
+                (
+                    usage.grp_used_wall,
+                    usage.usage_tres_raw,
+                    usage.grp_used_tres_run_secs,
+                )
+            }));
             limits.counts([
                 ("GrpJobs", a.grp_jobs),
                 ("GrpJobsAccrue", a.grp_jobs_accrue),
@@ -152,47 +186,59 @@ impl Lock<'_, Accounting> {
     pub fn qos(&self, place: &mut Place, rows: &mut Vec<QosRow>) -> Result<bool, Halt> {
         // SAFETY: the QOS and TRES locks are held.
         unsafe {
-            self.resume(*self.controller.symbols.qos, place, |q: &sys::slurmdb_qos_rec_t| {
-                let usage = q.usage.as_ref();
-                let mut limits = self.limits(
-                    usage.map(|usage| (usage.grp_used_wall, usage.usage_tres_raw, usage.grp_used_tres_run_secs)),
-                );
-                limits.counts([
-                    ("GrpJobs", q.grp_jobs),
-                    ("GrpJobsAccrue", q.grp_jobs_accrue),
-                    ("GrpSubmitJobs", q.grp_submit_jobs),
-                    ("GrpWall", q.grp_wall),
-                    ("MaxJobsPerAccount", q.max_jobs_pa),
-                    ("MaxJobsPerUser", q.max_jobs_pu),
-                    ("MaxJobsAccruePerAccount", q.max_jobs_accrue_pa),
-                    ("MaxJobsAccruePerUser", q.max_jobs_accrue_pu),
-                    ("MaxSubmitJobsPerAccount", q.max_submit_jobs_pa),
-                    ("MaxSubmitJobsPerUser", q.max_submit_jobs_pu),
-                    ("MaxWall", q.max_wall_pj),
-                ]);
-                limits.tres([
-                    ("GrpTRES", q.grp_tres_ctld),
-                    ("GrpTRESMins", q.grp_tres_mins_ctld),
-                    ("GrpTRESRunMins", q.grp_tres_run_mins_ctld),
-                    ("MaxTRES", q.max_tres_pj_ctld),
-                    ("MaxTRESMins", q.max_tres_mins_pj_ctld),
-                    ("MaxTRESPerAccount", q.max_tres_pa_ctld),
-                    ("MaxTRESPerNode", q.max_tres_pn_ctld),
-                    ("MaxTRESPerUser", q.max_tres_pu_ctld),
-                    ("MaxTRESRunMinsPerAccount", q.max_tres_run_mins_pa_ctld),
-                    ("MaxTRESRunMinsPerUser", q.max_tres_run_mins_pu_ctld),
-                    ("MinTRES", q.min_tres_pj_ctld),
-                ]);
-                rows.push(QosRow { name: text(q.name), limits: limits.found });
-                Ok(())
-            })
+            self.resume(
+                *self.controller.symbols.qos,
+                place,
+                |q: &sys::slurmdb_qos_rec_t| {
+                    let usage = q.usage.as_ref();
+                    let mut limits = self.limits(usage.map(|usage| {
+                        (
+                            usage.grp_used_wall,
+                            usage.usage_tres_raw,
+                            usage.grp_used_tres_run_secs,
+                        )
+                    }));
+                    limits.counts([
+                        ("GrpJobs", q.grp_jobs),
+                        ("GrpJobsAccrue", q.grp_jobs_accrue),
+                        ("GrpSubmitJobs", q.grp_submit_jobs),
+                        ("GrpWall", q.grp_wall),
+                        ("MaxJobsPerAccount", q.max_jobs_pa),
+                        ("MaxJobsPerUser", q.max_jobs_pu),
+                        ("MaxJobsAccruePerAccount", q.max_jobs_accrue_pa),
+                        ("MaxJobsAccruePerUser", q.max_jobs_accrue_pu),
+                        ("MaxSubmitJobsPerAccount", q.max_submit_jobs_pa),
+                        ("MaxSubmitJobsPerUser", q.max_submit_jobs_pu),
+                        ("MaxWall", q.max_wall_pj),
+                    ]);
+                    limits.tres([
+                        ("GrpTRES", q.grp_tres_ctld),
+                        ("GrpTRESMins", q.grp_tres_mins_ctld),
+                        ("GrpTRESRunMins", q.grp_tres_run_mins_ctld),
+                        ("MaxTRES", q.max_tres_pj_ctld),
+                        ("MaxTRESMins", q.max_tres_mins_pj_ctld),
+                        ("MaxTRESPerAccount", q.max_tres_pa_ctld),
+                        ("MaxTRESPerNode", q.max_tres_pn_ctld),
+                        ("MaxTRESPerUser", q.max_tres_pu_ctld),
+                        ("MaxTRESRunMinsPerAccount", q.max_tres_run_mins_pa_ctld),
+                        ("MaxTRESRunMinsPerUser", q.max_tres_run_mins_pu_ctld),
+                        ("MinTRES", q.min_tres_pj_ctld),
+                    ]);
+                    rows.push(QosRow {
+                        name: text(q.name),
+                        limits: limits.found,
+                    });
+                    Ok(())
+                },
+            )
         }
     }
 
     /// # Safety
     /// `usage` must be a record's wall time used, and its arrays of TRES used and of TRES running.
     unsafe fn limits(&self, usage: Option<(f64, *mut u128, *mut u64)>) -> Limits<'_> {
-        let (wall_seconds, tres_seconds, running_seconds) = usage.unwrap_or((0.0, ptr::null_mut(), ptr::null_mut()));
+        let (wall_seconds, tres_seconds, running_seconds) =
+            usage.unwrap_or((0.0, ptr::null_mut(), ptr::null_mut()));
         // SAFETY: the TRES lock is held, so each array has an entry for each TRES.
         unsafe {
             let count = *self.controller.symbols.tres_count;
@@ -214,9 +260,15 @@ impl FairShare {
             Self::Unused => None,
             // The factor is a rank, so 0 means that it has not been worked out yet.
             Self::Tree => Some(usage.fs_factor).filter(|&factor| user && factor > 0.0),
-            Self::Classic { .. } if effective == f64::from(NO_VAL) || usage.shares_norm == f64::from(NO_VAL) => None,
+            Self::Classic { .. }
+                if effective == f64::from(NO_VAL) || usage.shares_norm == f64::from(NO_VAL) =>
+            {
+                None
+            }
             Self::Classic { .. } if usage.shares_norm <= 0.0 => Some(0.0),
-            Self::Classic { dampening } => Some((-effective / usage.shares_norm / dampening).exp2()),
+            Self::Classic { dampening } => {
+                Some((-effective / usage.shares_norm / dampening).exp2())
+            }
         }
     }
 }
@@ -234,7 +286,12 @@ impl Limits<'_> {
     fn counts<const N: usize>(&mut self, limits: [(&str, u32); N]) {
         for (name, value) in limits.into_iter().filter(|&(_, value)| value < NO_VAL) {
             let used = (name == "GrpWall").then_some((self.wall_seconds / 60.0) as u64);
-            self.found.push(Limit { name: name.into(), tres: String::new(), value: value.into(), used });
+            self.found.push(Limit {
+                name: name.into(),
+                tres: String::new(),
+                value: value.into(),
+                used,
+            });
         }
     }
 
@@ -244,14 +301,26 @@ impl Limits<'_> {
         for (name, values) in limits {
             // SAFETY: passed on to the caller.
             let values = unsafe { array(values, self.names.len() as u64) };
-            for (index, &value) in values.iter().enumerate().filter(|&(_, &value)| value < NO_VAL64) {
+            for (index, &value) in values
+                .iter()
+                .enumerate()
+                .filter(|&(_, &value)| value < NO_VAL64)
+            {
                 let used = match name {
-                    "GrpTRESMins" => self.tres_seconds.get(index).map(|&seconds| (long_double(seconds) / 60.0) as u64),
+                    "GrpTRESMins" => self
+                        .tres_seconds
+                        .get(index)
+                        .map(|&seconds| (long_double(seconds) / 60.0) as u64),
                     "GrpTRESRunMins" => self.running_seconds.get(index).map(|seconds| seconds / 60),
                     _ => None,
                 };
                 // SAFETY: the TRES lock keeps the names alive.
-                self.found.push(Limit { name: name.into(), tres: unsafe { text(self.names[index]) }, value, used });
+                self.found.push(Limit {
+                    name: name.into(),
+                    tres: unsafe { text(self.names[index]) },
+                    value,
+                    used,
+                });
             }
         }
     }

@@ -62,15 +62,26 @@ impl Controller {
         self.term().ok_or(Halt::Pause)?;
         let mut answer = ptr::null_mut();
         let succeeded = call(&mut answer) == 0;
-        NonNull::new(answer).filter(|_| succeeded).map(|answer| Answer(answer, free)).ok_or(Halt::Pause)
+        NonNull::new(answer)
+            .filter(|_| succeeded)
+            .map(|answer| Answer(answer, free))
+            .ok_or(Halt::Pause)
     }
 
     pub(super) fn load_job(&self, id: u32) -> Result<Answer<sys::job_info_msg_t>, Halt> {
         #[cfg(slurm_26_05)]
-        let id = sys::slurm_step_id_t { job_id: id, step_id: NO_VAL, step_het_comp: NO_VAL, sluid: 0 };
+        let id = sys::slurm_step_id_t {
+            job_id: id,
+            step_id: NO_VAL,
+            step_het_comp: NO_VAL,
+            sluid: 0,
+        };
         // SAFETY: the two functions belong together.
         unsafe {
-            self.ask(|answer| (self.symbols.slurm_load_job)(answer, id, SHOW), self.symbols.slurm_free_job_info_msg)
+            self.ask(
+                |answer| (self.symbols.slurm_load_job)(answer, id, SHOW),
+                self.symbols.slurm_free_job_info_msg,
+            )
         }
     }
 
@@ -78,14 +89,22 @@ impl Controller {
         let s = &self.symbols;
         // SAFETY: the two functions belong together. With no name, it answers for the first node in the table.
         unsafe {
-            self.ask(|answer| (s.slurm_load_node_single)(answer, ptr::null_mut(), SHOW), s.slurm_free_node_info_msg)
+            self.ask(
+                |answer| (s.slurm_load_node_single)(answer, ptr::null_mut(), SHOW),
+                s.slurm_free_node_info_msg,
+            )
         }
     }
 
     pub(super) fn load_partitions(&self) -> Result<Answer<sys::partition_info_msg_t>, Halt> {
         let s = &self.symbols;
         // SAFETY: the two functions belong together.
-        unsafe { self.ask(|answer| (s.slurm_load_partitions)(0, answer, SHOW), s.slurm_free_partition_info_msg) }
+        unsafe {
+            self.ask(
+                |answer| (s.slurm_load_partitions)(0, answer, SHOW),
+                s.slurm_free_partition_info_msg,
+            )
+        }
     }
 
     /// Asks for everything, as squeue, sinfo and scontrol would.
@@ -95,12 +114,23 @@ impl Controller {
         unsafe {
             Ok(Poll {
                 controller: self,
-                jobs: self.ask(|answer| (s.slurm_load_jobs)(0, answer, detail), s.slurm_free_job_info_msg)?,
-                nodes: self.ask(|answer| (s.slurm_load_node)(0, answer, detail), s.slurm_free_node_info_msg)?,
+                jobs: self.ask(
+                    |answer| (s.slurm_load_jobs)(0, answer, detail),
+                    s.slurm_free_job_info_msg,
+                )?,
+                nodes: self.ask(
+                    |answer| (s.slurm_load_node)(0, answer, detail),
+                    s.slurm_free_node_info_msg,
+                )?,
                 partitions: self.load_partitions()?,
-                reservations: self
-                    .ask(|answer| (s.slurm_load_reservations)(0, answer), s.slurm_free_reservation_info_msg)?,
-                licenses: self.ask(|answer| (s.slurm_load_licenses)(0, answer, SHOW), s.slurm_free_license_info_msg)?,
+                reservations: self.ask(
+                    |answer| (s.slurm_load_reservations)(0, answer),
+                    s.slurm_free_reservation_info_msg,
+                )?,
+                licenses: self.ask(
+                    |answer| (s.slurm_load_licenses)(0, answer, SHOW),
+                    s.slurm_free_license_info_msg,
+                )?,
             })
         }
     }
@@ -114,7 +144,12 @@ impl Poll<'_> {
 
     fn partition_list(&self) -> &[sys::partition_info_t] {
         // SAFETY: the answer has as many as it says.
-        unsafe { array(self.partitions.partition_array, self.partitions.record_count) }
+        unsafe {
+            array(
+                self.partitions.partition_array,
+                self.partitions.record_count,
+            )
+        }
     }
 
     fn job_list(&self) -> &[sys::slurm_job_info_t] {
@@ -129,7 +164,9 @@ impl Poll<'_> {
     /// Each job, and when and where it is expected to start.
     pub fn jobs(&self) -> impl Iterator<Item = (RawJob, (i64, &[u8]))> {
         // SAFETY: the answer owns all that its jobs point to.
-        self.job_list().iter().map(|job| unsafe { (self.job(job), (job.start_time, bytes(job.sched_nodes))) })
+        self.job_list()
+            .iter()
+            .map(|job| unsafe { (self.job(job), (job.start_time, bytes(job.sched_nodes))) })
     }
 
     /// # Safety
@@ -162,7 +199,11 @@ impl Poll<'_> {
             min_cpus: job.num_cpus,
             min_nodes: job.num_nodes,
             // Later releases answer with the minimum for a job that has no maximum.
-            max_nodes: if job.max_nodes > job.num_nodes { job.max_nodes } else { 0 },
+            max_nodes: if job.max_nodes > job.num_nodes {
+                job.max_nodes
+            } else {
+                0
+            },
             tasks: job.num_tasks,
             cpus_per_node: job.pn_min_cpus.into(),
             scratch: job.pn_min_tmp_disk,
@@ -174,7 +215,12 @@ impl Poll<'_> {
             backfilled: job.bitflags & sys::BACKFILL_SCHED != 0,
         };
         numbers.settle(false);
-        let mut raw = RawJob { numbers, reason: job.state_reason as _, priority: job.priority, ..RawJob::default() };
+        let mut raw = RawJob {
+            numbers,
+            reason: job.state_reason as _,
+            priority: job.priority,
+            ..RawJob::default()
+        };
         // SAFETY: the answer owns all of this. The job's resources are not public, so their size is checked.
         unsafe {
             if numbers.is_array {
@@ -208,9 +254,13 @@ impl Poll<'_> {
                 allocation: [job.nodes, job.tres_alloc_str, job.gres_total].map(if_started),
             }
             .copy(&mut raw);
-            if let (true, Ok(Some(resources))) = (numbers.holds_nodes(), self.controller.sized(job.job_resrcs)) {
+            if let (true, Ok(Some(resources))) =
+                (numbers.holds_nodes(), self.controller.sized(job.job_resrcs))
+            {
                 shares(resources, indexes(job.node_inx), &mut raw, |index| {
-                    self.node_list().get(index).map(|node| (bytes(node.name), node.cpus, node.cpus_efctv, node.threads))
+                    self.node_list()
+                        .get(index)
+                        .map(|node| (bytes(node.name), node.cpus, node.cpus_efctv, node.threads))
                 });
             }
         }
@@ -223,10 +273,18 @@ impl Poll<'_> {
         for partition in self.partition_list() {
             // SAFETY: the answer owns the ranges.
             for index in unsafe { indexes(partition.node_inx) } {
-                partitions.get_mut(index).into_iter().for_each(|names| names.push(partition.name));
+                partitions
+                    .get_mut(index)
+                    .into_iter()
+                    .for_each(|names| names.push(partition.name));
             }
         }
-        let named = self.node_list().iter().zip(partitions).enumerate().filter(|(_, (node, _))| !node.name.is_null());
+        let named = self
+            .node_list()
+            .iter()
+            .zip(partitions)
+            .enumerate()
+            .filter(|(_, (node, _))| !node.name.is_null());
         // SAFETY: the answers own the strings.
         named.map(|(index, (node, partitions))| (index, unsafe { raw_node(node, &partitions) }))
     }
@@ -235,12 +293,24 @@ impl Poll<'_> {
         // SAFETY: each answer has as many entries as it says, and owns their strings.
         unsafe {
             Tables {
-                partitions: self.partition_list().iter().map(|partition| partition_row!(partition)).collect(),
-                reservations: (array(self.reservations.reservation_array, self.reservations.record_count).iter())
-                    .map(|reservation| self.controller.reservation_row(reservation))
+                partitions: self
+                    .partition_list()
+                    .iter()
+                    .map(|partition| partition_row!(partition))
                     .collect(),
+                reservations: (array(
+                    self.reservations.reservation_array,
+                    self.reservations.record_count,
+                )
+                .iter())
+                .map(|reservation| self.controller.reservation_row(reservation))
+                .collect(),
                 licenses: (array(self.licenses.lic_array, self.licenses.num_lic).iter())
-                    .map(|license| LicenseRow { name: text(license.name), total: license.total, used: license.in_use })
+                    .map(|license| LicenseRow {
+                        name: text(license.name),
+                        total: license.total,
+                        used: license.in_use,
+                    })
                     .collect(),
             }
         }
@@ -271,20 +341,36 @@ unsafe fn raw_node(node: &sys::node_info_t, partitions: &[*mut c_char]) -> RawNo
         partitions: partitions.len() as u16,
         gres_summary: 0,
     };
-    let mut raw = RawNode { numbers, ..RawNode::default() };
+    let mut raw = RawNode {
+        numbers,
+        ..RawNode::default()
+    };
     // SAFETY: passed on to the caller.
     let (configured, used) = unsafe {
-        for &text in [node.name, node.features_act, node.features, node.reason].iter().chain(partitions) {
+        for &text in [node.name, node.features_act, node.features, node.reason]
+            .iter()
+            .chain(partitions)
+        {
             raw.texts.push(bytes(text));
         }
-        (gres_list(bytes(node.gres)), gres_list(bytes(node.gres_used)))
+        (
+            gres_list(bytes(node.gres)),
+            gres_list(bytes(node.gres_used)),
+        )
     };
     for gres in configured.iter().filter(|gres| gres.count > 0) {
-        let only_entry = configured.iter().filter(|other| other.name == gres.name).count() == 1;
-        let used = used.iter().filter(|used| used.name == gres.name && (only_entry || used.r#type == gres.r#type));
+        let only_entry = configured
+            .iter()
+            .filter(|other| other.name == gres.name)
+            .count()
+            == 1;
+        let used = used
+            .iter()
+            .filter(|used| used.name == gres.name && (only_entry || used.r#type == gres.r#type));
         raw.texts.push(gres.name.as_bytes());
         raw.texts.push(gres.r#type.as_bytes());
-        raw.gres.push((gres.count, used.map(|used| used.count).sum()));
+        raw.gres
+            .push((gres.count, used.map(|used| used.count).sum()));
     }
     raw
 }
@@ -297,7 +383,8 @@ unsafe fn indexes(ranges: *const i32) -> impl Iterator<Item = usize> {
     let pairs = (0..).step_by(2).map_while(move |at| {
         // SAFETY: nothing is read past the -1.
         unsafe {
-            (!ranges.is_null() && *ranges.add(at) >= 0).then(|| *ranges.add(at) as usize..=*ranges.add(at + 1) as usize)
+            (!ranges.is_null() && *ranges.add(at) >= 0)
+                .then(|| *ranges.add(at) as usize..=*ranges.add(at + 1) as usize)
         }
     });
     pairs.flatten()

@@ -33,7 +33,14 @@ impl Inside {
     }
 
     pub fn thread() -> Option<Self> {
-        INSIDE[1..].iter().find(|place| place.compare_exchange(0, this_thread(), Relaxed, Relaxed).is_ok()).map(Self)
+        INSIDE[1..]
+            .iter()
+            .find(|place| {
+                place
+                    .compare_exchange(0, this_thread(), Relaxed, Relaxed)
+                    .is_ok()
+            })
+            .map(Self)
     }
 }
 
@@ -55,7 +62,8 @@ pub fn watch(record: File) {
         // SAFETY: zeros are a valid sigaction, and the handler makes only calls that are safe in one.
         FAULTS.map(|signal| unsafe {
             let (mut action, mut before): (libc::sigaction, _) = (mem::zeroed(), mem::zeroed());
-            action.sa_sigaction = on_fault as extern "C" fn(c_int, *mut libc::siginfo_t, *mut c_void) as usize;
+            action.sa_sigaction =
+                on_fault as extern "C" fn(c_int, *mut libc::siginfo_t, *mut c_void) as usize;
             action.sa_flags = libc::SA_SIGINFO | libc::SA_RESETHAND;
             libc::sigaction(signal, &action, &mut before);
             before
@@ -66,15 +74,19 @@ pub fn watch(record: File) {
 extern "C" fn on_fault(signal: c_int, info: *mut libc::siginfo_t, _: *mut c_void) {
     // SAFETY: time, write, sigaction and raise are safe in a handler, and the kernel passes a valid `info`.
     unsafe {
-        if INSIDE.iter().any(|place| place.load(Relaxed) == this_thread()) {
+        if INSIDE
+            .iter()
+            .any(|place| place.load(Relaxed) == this_thread())
+        {
             let (mut line, mut time) = ([b'\n'; 11], libc::time(ptr::null_mut()));
             for digit in line[..10].iter_mut().rev() {
                 (*digit, time) = (b'0' + (time % 10) as u8, time / 10);
             }
             libc::write(RECORD.load(Relaxed), line.as_ptr().cast(), line.len());
         }
-        if let Some((before, _)) =
-            BEFORE.get().and_then(|all| all.iter().zip(FAULTS).find(|&(_, fault)| fault == signal))
+        if let Some((before, _)) = BEFORE
+            .get()
+            .and_then(|all| all.iter().zip(FAULTS).find(|&(_, fault)| fault == signal))
         {
             libc::sigaction(signal, before, ptr::null_mut());
         }

@@ -33,7 +33,9 @@ static plugin_version: AtomicU32 = AtomicU32::new(Release::BUILT.0);
 static ON_LOAD: extern "C" fn() = {
     extern "C" fn on_load() {
         host::log_troubles();
-        contain("loading", || plugin_version.store(Release::running().0, Relaxed));
+        contain("loading", || {
+            plugin_version.store(Release::running().0, Relaxed)
+        });
     }
     on_load
 };
@@ -46,7 +48,10 @@ static HOOK_PANICKED: AtomicBool = AtomicBool::new(false);
 extern "C" fn init() -> c_int {
     contain("start-up", || {
         if host::in_slurmctld() {
-            set_in_control(SIDE.get_or_init(|| Side::start(&Settings::read(), controller())), true);
+            set_in_control(
+                SIDE.get_or_init(|| Side::start(&Settings::read(), controller())),
+                true,
+            );
         }
     });
     0
@@ -111,7 +116,10 @@ unsafe fn job_end(job: *mut c_void, event: u32) -> c_int {
         let (began, _ours) = (os::wall_time(), crash::Inside::hook());
         let outcome = contain("the end hook", || {
             // SAFETY: passed on to the caller.
-            if let Some(job) = side.controller.and_then(|controller| unsafe { controller.hooked(job.cast()) }) {
+            if let Some(job) = side
+                .controller
+                .and_then(|controller| unsafe { controller.hooked(job.cast()) })
+            {
                 side.job_ended(job, began.as_millis() as i64);
             }
         });

@@ -23,7 +23,12 @@ impl Release {
     /// Slurm exports no version of its own, but accepts only plugins of its exact release, so a loaded one tells.
     pub fn running() -> Self {
         static RUNNING: OnceLock<Release> = OnceLock::new();
-        *RUNNING.get_or_init(|| slurm_plugins().iter().find_map(|path| version_of(path)).unwrap_or(Self::BUILT))
+        *RUNNING.get_or_init(|| {
+            slurm_plugins()
+                .iter()
+                .find_map(|path| version_of(path))
+                .unwrap_or(Self::BUILT)
+        })
     }
 
     /// Whether both are, say, 24.11. Slurm's public structs are the same within such a major release.
@@ -34,16 +39,34 @@ impl Release {
 
 impl fmt::Display for Release {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{}.{:02}.{}", self.0 >> 16, self.0 >> 8 & 0xff, self.0 & 0xff)
+        write!(
+            f,
+            "{}.{:02}.{}",
+            self.0 >> 16,
+            self.0 >> 8 & 0xff,
+            self.0 & 0xff
+        )
     }
 }
 
 fn slurm_plugins() -> Vec<CString> {
-    unsafe extern "C" fn visit(object: *mut libc::dl_phdr_info, _: usize, paths: *mut c_void) -> c_int {
+    unsafe extern "C" fn visit(
+        object: *mut libc::dl_phdr_info,
+        _: usize,
+        paths: *mut c_void,
+    ) -> c_int {
         // SAFETY: the loader passes a valid description, and `paths` is the vector below.
-        let (path, paths) = unsafe { (bytes((*object).dlpi_name), &mut *paths.cast::<Vec<CString>>()) };
+        let (path, paths) = unsafe {
+            (
+                bytes((*object).dlpi_name),
+                &mut *paths.cast::<Vec<CString>>(),
+            )
+        };
         let file = path.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
-        if ["auth_", "hash_", "cred_", "select_"].iter().any(|kind| file.starts_with(kind.as_bytes())) {
+        if ["auth_", "hash_", "cred_", "select_"]
+            .iter()
+            .any(|kind| file.starts_with(kind.as_bytes()))
+        {
             paths.extend(CString::new(path));
         }
         0
@@ -58,7 +81,8 @@ fn version_of(plugin: &CStr) -> Option<Release> {
     // SAFETY: RTLD_NOLOAD runs no code, and a Slurm plugin's plugin_version is a uint32_t.
     unsafe {
         let handle = libc::dlopen(plugin.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD).as_mut()?;
-        let version = find_in::<*const u32>(handle, c"plugin_version").map(|version| Release(*version));
+        let version =
+            find_in::<*const u32>(handle, c"plugin_version").map(|version| Release(*version));
         libc::dlclose(handle);
         version
     }
@@ -84,7 +108,9 @@ pub fn log_info(message: &str) {
 }
 
 fn log(function: &CStr, message: &str) {
-    let Ok(message) = CString::new(message) else { return };
+    let Ok(message) = CString::new(message) else {
+        return;
+    };
     // SAFETY: both functions take a format and its arguments, and the format is fixed.
     unsafe {
         if let Some(log) = find::<unsafe extern "C" fn(*const c_char, ...)>(function) {
@@ -107,7 +133,9 @@ impl Settings {
     pub(super) fn read() -> Self {
         // SAFETY: the struct is public, so its layout holds within a major release. Beyond that it stays opaque.
         unsafe {
-            let Some(conf) = find::<*mut sys::slurm_conf_t>(c"slurm_conf") else { return Self::default() };
+            let Some(conf) = find::<*mut sys::slurm_conf_t>(c"slurm_conf") else {
+                return Self::default();
+            };
             if !Release::running().same_major(Release::BUILT) {
                 return Self::from_pairs(conf.cast()).unwrap_or_default();
             }
@@ -129,14 +157,17 @@ impl Settings {
         // SAFETY: these are public functions on opaque pointers. An entry has always been a name and a value.
         unsafe {
             let pop = find::<Call>(c"slurm_list_pop")?;
-            let free_pair = find::<unsafe extern "C" fn(*mut c_void)>(c"slurm_destroy_config_key_pair");
+            let free_pair =
+                find::<unsafe extern "C" fn(*mut c_void)>(c"slurm_destroy_config_key_pair");
             let free_pair = free_pair.or_else(|| find(c"destroy_config_key_pair"))?;
             let free_list = find::<unsafe extern "C" fn(*mut c_void)>(c"slurm_list_destroy")?;
             let list = find::<Call>(c"slurm_ctl_conf_2_key_pairs")?(conf).as_mut()?;
             let mut settings = Self::default();
             while let Some(pair) = pop(list).as_mut() {
                 let [name, value] = *(&raw const *pair).cast::<[*const c_char; 2]>();
-                let value = Some(text(value)).filter(|value| value != "(null)").unwrap_or_default();
+                let value = Some(text(value))
+                    .filter(|value| value != "(null)")
+                    .unwrap_or_default();
                 match bytes(name) {
                     b"ClusterName" => settings.cluster = value,
                     b"JobCompParams" => settings.parameters = value,

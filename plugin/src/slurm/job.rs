@@ -39,7 +39,11 @@ pub struct Census {
 
 impl Controller {
     pub fn lock_jobs(&self) -> Result<Lock<'_, Jobs>, Halt> {
-        self.lock(Levels::Scheduler(sys::slurmctld_lock_t { job: READ_LOCK, node: READ_LOCK, ..Default::default() }))
+        self.lock(Levels::Scheduler(sys::slurmctld_lock_t {
+            job: READ_LOCK,
+            node: READ_LOCK,
+            ..Default::default()
+        }))
     }
 
     /// How many job records there are. It takes only the list's own lock, which a state save may hold for long.
@@ -61,7 +65,10 @@ impl Lock<'_, Jobs> {
     pub fn find(&self, id: u32) -> Option<Job<'_>> {
         // SAFETY: the job lock is held.
         let record = unsafe { (self.controller.symbols.find_job_record)(id).as_ref() }?;
-        Some(Job { controller: self.controller, record })
+        Some(Job {
+            controller: self.controller,
+            record,
+        })
     }
 
     /// The id of the next job in the list, or `None` at its end, after which the census starts again.
@@ -72,11 +79,19 @@ impl Lock<'_, Jobs> {
         unsafe {
             if census.iterator.is_null() || census.term != self.controller.term() {
                 let list = (*symbols.jobs).as_mut()?;
-                *census = Census { iterator: (symbols.list_iterator_create)(list), term: self.controller.term() };
+                *census = Census {
+                    iterator: (symbols.list_iterator_create)(list),
+                    term: self.controller.term(),
+                };
             }
-            let job = (symbols.list_next)(census.iterator).cast::<sys::job_record_t>().as_ref();
+            let job = (symbols.list_next)(census.iterator)
+                .cast::<sys::job_record_t>()
+                .as_ref();
             if job.is_none() {
-                (symbols.list_iterator_destroy)(std::mem::replace(&mut census.iterator, ptr::null_mut()));
+                (symbols.list_iterator_destroy)(std::mem::replace(
+                    &mut census.iterator,
+                    ptr::null_mut(),
+                ));
             }
             job.map(|job| job.job_id)
         }
@@ -92,12 +107,25 @@ impl Census {
 
 impl Default for Census {
     fn default() -> Self {
-        Self { iterator: ptr::null_mut(), term: None }
+        Self {
+            iterator: ptr::null_mut(),
+            term: None,
+        }
     }
 }
 
 pub fn prefetch<'a>(trails: impl Iterator<Item = &'a JobTrail> + Clone) {
-    Trail::prefetch(trails, [size_of::<sys::job_record_t>(), size_of::<Details>(), 32, 32, 32, 32]);
+    Trail::prefetch(
+        trails,
+        [
+            size_of::<sys::job_record_t>(),
+            size_of::<Details>(),
+            32,
+            32,
+            32,
+            32,
+        ],
+    );
 }
 
 impl Job<'_> {
@@ -110,7 +138,14 @@ impl Job<'_> {
     pub fn trail(&self) -> JobTrail {
         let job = self.record;
         let (record, details) = (ptr::from_ref(job).addr(), job.details.addr());
-        Trail([record, details, job.name.addr(), job.account.addr(), job.partition.addr(), job.tres_req_str.addr()])
+        Trail([
+            record,
+            details,
+            job.name.addr(),
+            job.account.addr(),
+            job.partition.addr(),
+            job.tres_req_str.addr(),
+        ])
     }
 
     /// Copies all that the fingerprint covers, reusing the buffers of `raw`. `ending` is true in the end hook.
@@ -125,7 +160,13 @@ impl Job<'_> {
     #[inline]
     pub fn skim(&self, raw: &mut RawJob) -> u64 {
         let mut all = 0;
-        let mut add = |place: usize, text: &[u8]| all ^= if text.is_empty() { 0 } else { fingerprint((place, text)) };
+        let mut add = |place: usize, text: &[u8]| {
+            all ^= if text.is_empty() {
+                0
+            } else {
+                fingerprint((place, text))
+            }
+        };
         // SAFETY: as in `read`.
         unsafe { self.read_numbers(raw, false).each(&mut add) };
         all
@@ -136,7 +177,13 @@ impl Job<'_> {
         let job = self.record;
         // SAFETY: the record owns its array part. Slurm clears these pointers, under the job write lock, before it
         // frees a partition or a QOS.
-        let (tasks, partition, qos) = unsafe { (job.array_recs.as_ref(), job.part_ptr.as_ref(), job.qos_ptr.as_ref()) };
+        let (tasks, partition, qos) = unsafe {
+            (
+                job.array_recs.as_ref(),
+                job.part_ptr.as_ref(),
+                job.qos_ptr.as_ref(),
+            )
+        };
         let tasks = tasks.filter(|_| job.array_task_id == NO_VAL);
         let n = &mut raw.numbers;
         *n = JobNumbers {
@@ -157,7 +204,9 @@ impl Job<'_> {
             association_id: job.assoc_id,
             ran_seconds_at_suspend: job.pre_sus_time as u32,
             exit_status: job.exit_code,
-            time_limit: partition.filter(|_| job.time_limit == NO_VAL).map_or(job.time_limit, |part| part.max_time),
+            time_limit: partition
+                .filter(|_| job.time_limit == NO_VAL)
+                .map_or(job.time_limit, |part| part.max_time),
             restart_count: job.restart_cnt,
             is_array: tasks.is_some(),
             backfilled: job.db_flags & sys::SLURMDB_JOB_FLAG_BACKFILL != 0,
@@ -177,7 +226,8 @@ impl Job<'_> {
             n.exclusive = details.whole_node & 1 != 0;
             if !job.tres_per_socket.is_null() {
                 // SAFETY: the details own it.
-                n.sockets_per_node = unsafe { details.mc_ptr.as_ref() }.map_or(0, |layout| layout.sockets_per_node);
+                n.sockets_per_node =
+                    unsafe { details.mc_ptr.as_ref() }.map_or(0, |layout| layout.sockets_per_node);
             }
         }
         n.settle(ending);
@@ -194,15 +244,26 @@ impl Job<'_> {
                 job.comment,
                 job.account,
                 qos.map_or(ptr::null_mut(), |qos| qos.name),
-                partition.filter(|_| started).map_or(job.partition, |partition| partition.name),
+                partition
+                    .filter(|_| started)
+                    .map_or(job.partition, |partition| partition.name),
                 job.wckey,
                 job.resv_name,
                 detail(|details| details.dependency),
                 detail(|details| details.features),
                 job.licenses,
             ],
-            required_excluded: [detail(|details| details.req_nodes), detail(|details| details.exc_nodes)],
-            request: [job.tres_req_str, job.tres_per_job, job.tres_per_node, job.tres_per_socket, job.tres_per_task],
+            required_excluded: [
+                detail(|details| details.req_nodes),
+                detail(|details| details.exc_nodes),
+            ],
+            request: [
+                job.tres_req_str,
+                job.tres_per_job,
+                job.tres_per_node,
+                job.tres_per_socket,
+                job.tres_per_task,
+            ],
             allocation: [job.nodes, job.tres_alloc_str, job.gres_used].map(if_started),
         }
     }
@@ -213,22 +274,41 @@ impl Job<'_> {
         const COMPLETING: u32 = 0x8000;
         let job = self.record;
         let first_set = |counts: &[u32]| counts.iter().copied().find(|&count| count != 0);
-        let releasing = |count| if job.job_state & COMPLETING != 0 { count } else { 0 };
-        let cpus = first_set(&[releasing(job.cpu_cnt), if n.waiting() { 0 } else { job.total_cpus }]);
+        let releasing = |count| {
+            if job.job_state & COMPLETING != 0 {
+                count
+            } else {
+                0
+            }
+        };
+        let cpus = first_set(&[
+            releasing(job.cpu_cnt),
+            if n.waiting() { 0 } else { job.total_cpus },
+        ]);
         let nodes = first_set(&[releasing(job.node_cnt), job.total_nodes, job.node_cnt_wag]);
-        (cpus.unwrap_or(n.min_cpus), nodes.unwrap_or_else(|| self.nodes_for_tasks().unwrap_or(0).max(n.min_nodes)))
+        (
+            cpus.unwrap_or(n.min_cpus),
+            nodes.unwrap_or_else(|| self.nodes_for_tasks().unwrap_or(0).max(n.min_nodes)),
+        )
     }
 
     /// For a job that the scheduler has not sized yet.
     fn nodes_for_tasks(&self) -> Option<u32> {
-        let details = self.details().filter(|details| (2..NO_VAL).contains(&details.num_tasks))?;
+        let details = self
+            .details()
+            .filter(|details| (2..NO_VAL).contains(&details.num_tasks))?;
         if details.ntasks_per_node != 0 {
             return Some(details.num_tasks / u32::from(details.ntasks_per_node));
         }
         // SAFETY: as in `read`.
-        let node_cpus =
-            unsafe { self.record.part_ptr.as_ref() }.map(|part| part.max_cpu_cnt).filter(|&cpus| cpus > 0)?;
-        Some(details.num_tasks.div_ceil((node_cpus / u32::from(details.cpus_per_task.max(1))).max(1)))
+        let node_cpus = unsafe { self.record.part_ptr.as_ref() }
+            .map(|part| part.max_cpu_cnt)
+            .filter(|&cpus| cpus > 0)?;
+        Some(
+            details
+                .num_tasks
+                .div_ceil((node_cpus / u32::from(details.cpus_per_task.max(1))).max(1)),
+        )
     }
 
     /// Copies a pending array's tasks.
@@ -236,9 +316,17 @@ impl Job<'_> {
     pub fn read_tasks(&self, raw: &mut RawJob) {
         if raw.numbers.is_array {
             // SAFETY: `read` found the array part, which owns its bitmap.
-            let words =
-                unsafe { self.record.array_recs.as_ref().map_or(&[][..], |tasks| bitmap(tasks.task_id_bitmap)) };
-            raw.tasks = words[..words.iter().rposition(|&word| word != 0).map_or(0, |last| last + 1)].to_vec();
+            let words = unsafe {
+                self.record
+                    .array_recs
+                    .as_ref()
+                    .map_or(&[][..], |tasks| bitmap(tasks.task_id_bitmap))
+            };
+            raw.tasks = words[..words
+                .iter()
+                .rposition(|&word| word != 0)
+                .map_or(0, |last| last + 1)]
+                .to_vec();
         }
     }
 
@@ -247,11 +335,19 @@ impl Job<'_> {
         let controller = self.controller;
         // SAFETY: the record owns its resources, and the node lock keeps the table and the names still.
         unsafe {
-            if let Some(resources) = controller.sized(self.record.job_resrcs)?.filter(|_| raw.numbers.holds_nodes()) {
-                shares(resources, set_bits(bitmap(resources.node_bitmap)), raw, |index| {
-                    let node = controller.node_at(index)?;
-                    Some((bytes(node.name), node.cpus, node.cpus_efctv, node.threads))
-                });
+            if let Some(resources) = controller
+                .sized(self.record.job_resrcs)?
+                .filter(|_| raw.numbers.holds_nodes())
+            {
+                shares(
+                    resources,
+                    set_bits(bitmap(resources.node_bitmap)),
+                    raw,
+                    |index| {
+                        let node = controller.node_at(index)?;
+                        Some((bytes(node.name), node.cpus, node.cpus_efctv, node.threads))
+                    },
+                );
             }
         }
         Ok(())
@@ -262,7 +358,14 @@ impl Job<'_> {
     pub fn estimate(&self) -> (i64, &[u8]) {
         let start = self.record.start_time;
         // SAFETY: the record owns the string.
-        (start, if start == 0 { &[] } else { unsafe { bytes(self.record.sched_nodes) } })
+        (
+            start,
+            if start == 0 {
+                &[]
+            } else {
+                unsafe { bytes(self.record.sched_nodes) }
+            },
+        )
     }
 
     pub fn factors(&self) -> Result<Factors, Halt> {
@@ -272,9 +375,22 @@ impl Job<'_> {
         };
         // SAFETY: as above.
         let tres = unsafe { array(f.priority_tres, f.tres_cnt) }.iter().sum();
-        let weighted =
-            [f.priority_age, f.priority_assoc, f.priority_fs, f.priority_js, f.priority_part, f.priority_qos, tres];
-        let signed = |value: u32| if value == 0 { 0 } else { value.wrapping_sub(sys::NICE_OFFSET) as i32 };
+        let weighted = [
+            f.priority_age,
+            f.priority_assoc,
+            f.priority_fs,
+            f.priority_js,
+            f.priority_part,
+            f.priority_qos,
+            tres,
+        ];
+        let signed = |value: u32| {
+            if value == 0 {
+                0
+            } else {
+                value.wrapping_sub(sys::NICE_OFFSET) as i32
+            }
+        };
         Ok(Factors {
             weighted: weighted.map(|factor| factor.round() as u32),
             site: signed(f.priority_site),
@@ -312,10 +428,18 @@ impl JobTexts {
     unsafe fn each(&self, visit: &mut impl FnMut(usize, &[u8])) {
         // SAFETY: passed on to the caller.
         unsafe {
-            (0..).zip(self.chosen).for_each(|(place, text)| visit(place, bytes_up_to(text, USER_TEXT_BYTES)));
-            (10..).zip(self.required_excluded).for_each(|(place, text)| visit(place, bytes(text)));
-            (12..).zip(self.request).for_each(|(place, text)| visit(place, bytes_up_to(text, USER_TEXT_BYTES)));
-            (17..).zip(self.allocation).for_each(|(place, text)| visit(place, bytes(text)));
+            (0..)
+                .zip(self.chosen)
+                .for_each(|(place, text)| visit(place, bytes_up_to(text, USER_TEXT_BYTES)));
+            (10..)
+                .zip(self.required_excluded)
+                .for_each(|(place, text)| visit(place, bytes(text)));
+            (12..)
+                .zip(self.request)
+                .for_each(|(place, text)| visit(place, bytes_up_to(text, USER_TEXT_BYTES)));
+            (17..)
+                .zip(self.allocation)
+                .for_each(|(place, text)| visit(place, bytes(text)));
         }
     }
 }
@@ -334,11 +458,16 @@ pub(super) unsafe fn shares<'a>(
     // SAFETY: the first two arrays have an entry for each host. The other three describe runs of like hosts, and are
     // read only as far as those runs are needed to cover the hosts.
     let (cpus, memory, cores, mut cores_by_host) = unsafe {
-        let runs = (0..if resources.sock_core_rep_count.is_null() { 0 } else { hosts as usize }).map(|run| {
-            let cores =
-                usize::from(*resources.sockets_per_node.add(run)) * usize::from(*resources.cores_per_socket.add(run));
-            (cores, *resources.sock_core_rep_count.add(run) as usize)
-        });
+        let runs = (0..if resources.sock_core_rep_count.is_null() {
+            0
+        } else {
+            hosts as usize
+        })
+            .map(|run| {
+                let cores = usize::from(*resources.sockets_per_node.add(run))
+                    * usize::from(*resources.cores_per_socket.add(run));
+                (cores, *resources.sock_core_rep_count.add(run) as usize)
+            });
         (
             array(resources.cpus, hosts),
             array(resources.memory_allocated, hosts),
@@ -360,10 +489,25 @@ pub(super) unsafe fn shares<'a>(
                 cores[core / 64] |= 1 << (core % 64);
             }
         }
-        let Some((name, node_cpus, effective_cpus, threads)) = node(index).filter(|_| cpus > 0) else { continue };
-        let threads = if host_cores < usize::from(node_cpus) { u32::from(threads) } else { 1 };
-        let cpus = if held > 0 { (held * threads).min(effective_cpus.into()) } else { cpus.into() };
-        raw.shares.push(Share { cpus, cores, memory_mib: memory.get(host).copied().unwrap_or(0) });
+        let Some((name, node_cpus, effective_cpus, threads)) = node(index).filter(|_| cpus > 0)
+        else {
+            continue;
+        };
+        let threads = if host_cores < usize::from(node_cpus) {
+            u32::from(threads)
+        } else {
+            1
+        };
+        let cpus = if held > 0 {
+            (held * threads).min(effective_cpus.into())
+        } else {
+            cpus.into()
+        };
+        raw.shares.push(Share {
+            cpus,
+            cores,
+            memory_mib: memory.get(host).copied().unwrap_or(0),
+        });
         raw.share_nodes.push(name);
     }
 }

@@ -29,9 +29,16 @@ pub struct Layout {
 
 impl Layout {
     pub(super) fn new(symbols: &Symbols) -> Self {
-        let daemon_fits = symbol_size(symbols.daemon.cast()) == Some(size_of::<sys::slurmctld_config_t>());
+        let daemon_fits =
+            symbol_size(symbols.daemon.cast()) == Some(size_of::<sys::slurmctld_config_t>());
         let no = AtomicBool::default;
-        Self { daemon_fits, jobs_checked: no(), nodes_checked: no(), partitions_checked: no(), wrong: no() }
+        Self {
+            daemon_fits,
+            jobs_checked: no(),
+            nodes_checked: no(),
+            partitions_checked: no(),
+            wrong: no(),
+        }
     }
 
     /// False from the first mismatch on.
@@ -50,12 +57,21 @@ fn symbol_size(address: *const c_void) -> Option<usize> {
     // SAFETY: with this flag, dladdr1 points `symbol` at the loader's own entry.
     unsafe {
         libc::dladdr1(address, info.as_mut_ptr(), &mut symbol, RTLD_DL_SYMENT);
-        symbol.cast::<libc::Elf64_Sym>().as_ref().map(|symbol| symbol.st_size as usize)
+        symbol
+            .cast::<libc::Elf64_Sym>()
+            .as_ref()
+            .map(|symbol| symbol.st_size as usize)
     }
 }
 
 fn expect(holds: bool, what: &str) -> Result<(), Halt> {
-    if holds { Ok(()) } else { Err(Halt::Layout(format!("its {what} are not where they should be"))) }
+    if holds {
+        Ok(())
+    } else {
+        Err(Halt::Layout(format!(
+            "its {what} are not where they should be"
+        )))
+    }
 }
 
 /// The record and its public form name these fields alike, and none of them changes as a job runs.
@@ -86,9 +102,14 @@ impl Controller {
         let layout = &self.layout;
         // SAFETY: passed on to the caller.
         unsafe {
-            let plausible = || Release::running() == Release::BUILT && self.plausible(record).is_ok();
-            let readable = self.allowed() && layout.ok() && (layout.jobs_checked.load(Relaxed) || plausible());
-            record.as_ref().filter(|_| readable).map(|record| Job { controller: self, record })
+            let plausible =
+                || Release::running() == Release::BUILT && self.plausible(record).is_ok();
+            let readable =
+                self.allowed() && layout.ok() && (layout.jobs_checked.load(Relaxed) || plausible());
+            record.as_ref().filter(|_| readable).map(|record| Job {
+                controller: self,
+                record,
+            })
         }
     }
 
@@ -96,16 +117,35 @@ impl Controller {
     ///
     /// # Safety
     /// As for [`Self::hooked`].
-    unsafe fn plausible(&self, record: *const sys::job_record_t) -> Result<&sys::job_record_t, Halt> {
+    unsafe fn plausible(
+        &self,
+        record: *const sys::job_record_t,
+    ) -> Result<&sys::job_record_t, Halt> {
         // SAFETY: passed on to the caller. No field is read before the size is known.
         unsafe {
             let job = self.sized(record)?.ok_or(Halt::Pause)?;
-            expect(job.magic == sys::JOB_MAGIC && ptr::eq((self.symbols.find_job_record)(job.job_id), job), "job ids")?;
+            expect(
+                job.magic == sys::JOB_MAGIC
+                    && ptr::eq((self.symbols.find_job_record)(job.job_id), job),
+                "job ids",
+            )?;
             // A pointer that has moved is most likely to be read as small numbers, or as two halves.
-            let pointers = [job.details.addr(), job.step_list.addr(), job.partition.addr()];
-            expect(pointers.iter().all(|&address| address >= 4096 && address % 8 == 0), "jobs' pointers")?;
+            let pointers = [
+                job.details.addr(),
+                job.step_list.addr(),
+                job.partition.addr(),
+            ];
+            expect(
+                pointers
+                    .iter()
+                    .all(|&address| address >= 4096 && address % 8 == 0),
+                "jobs' pointers",
+            )?;
             let details = self.sized(job.details)?;
-            expect(details.is_some_and(|details| details.magic == sys::DETAILS_MAGIC), "job details")?;
+            expect(
+                details.is_some_and(|details| details.magic == sys::DETAILS_MAGIC),
+                "job details",
+            )?;
             Ok(job)
         }
     }
@@ -127,7 +167,8 @@ impl Controller {
     fn first_job<'a>(&self, _: &'a Lock<Jobs>) -> Result<&'a sys::job_record_t, Halt> {
         // SAFETY: the job lock is held, and the list has just been seen to have jobs.
         unsafe {
-            self.sized((self.symbols.list_peek)(*self.symbols.jobs).cast::<sys::job_record_t>())?.ok_or(Halt::Pause)
+            self.sized((self.symbols.list_peek)(*self.symbols.jobs).cast::<sys::job_record_t>())?
+                .ok_or(Halt::Pause)
         }
     }
 
@@ -135,7 +176,11 @@ impl Controller {
         let id = {
             let lock = self.lock_jobs()?;
             let job = self.first_job(&lock)?;
-            expect(lock.find(job.job_id).is_some_and(|found| ptr::eq(found.record, job)), "job ids")?;
+            expect(
+                lock.find(job.job_id)
+                    .is_some_and(|found| ptr::eq(found.record, job)),
+                "job ids",
+            )?;
             job.job_id
         };
         let answer = self.load_job(id)?;
@@ -146,18 +191,27 @@ impl Controller {
             .ok_or(Halt::Pause)?;
         let lock = self.lock_jobs()?;
         let job = lock.find(id).ok_or(Halt::Pause)?.record;
-        expect(job_numbers!(job) == job_numbers!(public), "jobs' owners and array indexes")?;
+        expect(
+            job_numbers!(job) == job_numbers!(public),
+            "jobs' owners and array indexes",
+        )?;
         let state = |state: u32| state & !sys::JOB_UPDATE_DB;
         expect(
-            (state(job.job_state), job.priority, job.restart_cnt, job.exit_code, job.suspend_time, job.resize_time)
-                == (
-                    state(public.job_state),
-                    public.priority,
-                    public.restart_cnt,
-                    public.exit_code,
-                    public.suspend_time,
-                    public.resize_time,
-                ),
+            (
+                state(job.job_state),
+                job.priority,
+                job.restart_cnt,
+                job.exit_code,
+                job.suspend_time,
+                job.resize_time,
+            ) == (
+                state(public.job_state),
+                public.priority,
+                public.restart_cnt,
+                public.exit_code,
+                public.suspend_time,
+                public.resize_time,
+            ),
             "jobs' states and times",
         )?;
         // SAFETY: the job lock is held, and numbers on both sides of these pointers are where they should be.
@@ -169,9 +223,16 @@ impl Controller {
                 "job details",
             )?;
             self.sized(job.array_recs)?;
-            let ours = [job.name, job.account, job.wckey, job.tres_fmt_req_str].map(|string| text(string));
+            let ours =
+                [job.name, job.account, job.wckey, job.tres_fmt_req_str].map(|string| text(string));
             expect(
-                ours == [public.name, public.account, public.wckey, public.tres_req_str].map(|string| text(string)),
+                ours == [
+                    public.name,
+                    public.account,
+                    public.wckey,
+                    public.tres_req_str,
+                ]
+                .map(|string| text(string)),
                 "jobs' names",
             )
         }
@@ -181,10 +242,14 @@ impl Controller {
     pub fn check_nodes(&self) -> Result<bool, Halt> {
         expect(self.layout.daemon_fits, "daemon settings")?;
         if !self.layout.partitions_checked.load(Relaxed) {
-            self.layout.partitions_checked.store(settled(|| self.compare_partition())?, Relaxed);
+            self.layout
+                .partitions_checked
+                .store(settled(|| self.compare_partition())?, Relaxed);
         }
         if !self.layout.nodes_checked.load(Relaxed) {
-            self.layout.nodes_checked.store(settled(|| self.compare_node())?, Relaxed);
+            self.layout
+                .nodes_checked
+                .store(settled(|| self.compare_node())?, Relaxed);
         }
         Ok(self.layout.nodes_checked.load(Relaxed))
     }
@@ -192,12 +257,18 @@ impl Controller {
     fn compare_node(&self) -> Result<bool, Halt> {
         let first = |_: &Lock<_>| {
             // SAFETY: the node lock is held. No field is read before the size is known.
-            let Some((index, Some(node))) =
-                (unsafe { self.node_from(0).map(|(index, node)| Ok((index, self.sized(node)?))) }).transpose()?
+            let Some((index, Some(node))) = (unsafe {
+                self.node_from(0)
+                    .map(|(index, node)| Ok((index, self.sized(node)?)))
+            })
+            .transpose()?
             else {
                 return Ok(None);
             };
-            expect(node.magic == sys::NODE_MAGIC && node.index as usize == index, "nodes' indexes")?;
+            expect(
+                node.magic == sys::NODE_MAGIC && node.index as usize == index,
+                "nodes' indexes",
+            )?;
             Ok(Some((index, node)))
         };
         if first(&self.lock_nodes()?)?.is_none() {
@@ -206,24 +277,33 @@ impl Controller {
         let answer = self.load_first_node()?;
         let lock = self.lock_nodes()?;
         // SAFETY: the answer has as many nodes as it says.
-        let public =
-            unsafe { array(answer.node_array, answer.record_count) }.first().filter(|node| !node.name.is_null());
+        let public = unsafe { array(answer.node_array, answer.record_count) }
+            .first()
+            .filter(|node| !node.name.is_null());
         // The API leaves out a node that is hidden or deleted. Size, magic number and index must do then.
         if let (Some((0, node)), Some(public)) = (first(&lock)?, public) {
             expect(
-                (node.port, node.cpus_efctv, node.boot_time, node.reason_time, node.cpu_bind, node.mem_spec_limit)
-                    == (
-                        public.port,
-                        public.cpus_efctv,
-                        public.boot_time,
-                        public.reason_time,
-                        public.cpu_bind,
-                        public.mem_spec_limit,
-                    ),
+                (
+                    node.port,
+                    node.cpus_efctv,
+                    node.boot_time,
+                    node.reason_time,
+                    node.cpu_bind,
+                    node.mem_spec_limit,
+                ) == (
+                    public.port,
+                    public.cpus_efctv,
+                    public.boot_time,
+                    public.reason_time,
+                    public.cpu_bind,
+                    public.mem_spec_limit,
+                ),
                 "nodes' numbers",
             )?;
             // SAFETY: the node lock is held, and numbers on both sides of these pointers are where they should be.
-            let same = unsafe { [text(node.name), text(node.features)] == [text(public.name), text(public.features)] };
+            let same = unsafe {
+                [text(node.name), text(node.features)] == [text(public.name), text(public.features)]
+            };
             expect(same, "nodes' names")?;
         }
         Ok(true)
@@ -235,7 +315,9 @@ impl Controller {
             unsafe {
                 (*self.symbols.partitions)
                     .as_mut()
-                    .map_or(Ok(None), |list| self.sized((self.symbols.list_peek)(list).cast()))
+                    .map_or(Ok(None), |list| {
+                        self.sized((self.symbols.list_peek)(list).cast())
+                    })
             }
         };
         if first(&self.lock_nodes()?)?.is_none() {
@@ -247,11 +329,25 @@ impl Controller {
         // SAFETY: the answer has as many partitions as it says.
         let all = unsafe { array(answer.partition_array, answer.record_count) };
         let alike = |public: &&sys::partition_info_t| {
-            (ours.max_time, ours.state_up, ours.priority_tier, ours.total_cpus, ours.max_share)
-                == (public.max_time, public.state_up, public.priority_tier, public.total_cpus, public.max_share)
+            (
+                ours.max_time,
+                ours.state_up,
+                ours.priority_tier,
+                ours.total_cpus,
+                ours.max_share,
+            ) == (
+                public.max_time,
+                public.state_up,
+                public.priority_tier,
+                public.total_cpus,
+                public.max_share,
+            )
         };
         // SAFETY: the name is read only once the numbers on both sides of it agree.
-        let found = all.iter().filter(alike).any(|public| unsafe { text(public.name) == text(ours.name) });
+        let found = all
+            .iter()
+            .filter(alike)
+            .any(|public| unsafe { text(public.name) == text(ours.name) });
         expect(ours.magic == sys::PART_MAGIC && found, "partitions' fields").map(|()| true)
     }
 }

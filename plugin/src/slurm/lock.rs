@@ -56,11 +56,18 @@ pub(super) enum Levels {
 impl Controller {
     pub(super) fn new(symbols: Symbols) -> Self {
         let layout = Layout::new(&symbols);
-        Self { symbols, layout, term: 0.into(), allowed: false.into() }
+        Self {
+            symbols,
+            layout,
+            term: 0.into(),
+            allowed: false.into(),
+        }
     }
 
     pub(super) fn set_in_control(&self, in_control: bool) {
-        let _ = self.term.fetch_update(SeqCst, SeqCst, |term| ((term % 2 == 1) != in_control).then_some(term + 1));
+        let _ = self.term.fetch_update(SeqCst, SeqCst, |term| {
+            ((term % 2 == 1) != in_control).then_some(term + 1)
+        });
     }
 
     /// Tells one period in control from the next. `None` while nothing may be read.
@@ -90,8 +97,17 @@ impl Controller {
                 Levels::Accounting(levels) => (self.symbols.assoc_mgr_lock)(levels),
             }
         }
-        let lock = Lock { controller: self, levels, since: Instant::now(), what: PhantomData };
-        if self.term() == Some(term) { Ok(lock) } else { Err(Halt::Pause) }
+        let lock = Lock {
+            controller: self,
+            levels,
+            since: Instant::now(),
+            what: PhantomData,
+        };
+        if self.term() == Some(term) {
+            Ok(lock)
+        } else {
+            Err(Halt::Pause)
+        }
     }
 
     /// Borrows a record after checking that Slurm allocated it with the size that our headers give.
@@ -103,8 +119,14 @@ impl Controller {
         unsafe {
             match (!record.is_null()).then(|| (self.symbols.xsize)(record.cast())) {
                 Some(size) if size != size_of::<T>() => {
-                    let name = std::any::type_name::<T>().rsplit(':').next().unwrap_or_default();
-                    Err(Halt::Layout(format!("its {name} has {size} bytes, not {}", size_of::<T>())))
+                    let name = std::any::type_name::<T>()
+                        .rsplit(':')
+                        .next()
+                        .unwrap_or_default();
+                    Err(Halt::Layout(format!(
+                        "its {name} has {size} bytes, not {}",
+                        size_of::<T>()
+                    )))
                 }
                 _ => Ok(record.as_ref()),
             }
@@ -121,8 +143,14 @@ impl Controller {
         mut visit: impl FnMut(&T) -> Result<(), Halt>,
     ) -> Result<(), Halt> {
         // SAFETY: passed on to the caller. The item is in the list, whose lock is held.
-        unsafe { self.walk(list, 0, |item| self.sized(item.cast())?.map_or(Ok(()), &mut visit).map(|()| true)) }
-            .map(drop)
+        unsafe {
+            self.walk(list, 0, |item| {
+                self.sized(item.cast())?
+                    .map_or(Ok(()), &mut visit)
+                    .map(|()| true)
+            })
+        }
+        .map(drop)
     }
 
     /// Steps through the items that follow the one at the address `after`, or through all if that is 0, for as long as
@@ -163,7 +191,9 @@ impl Controller {
             unsafe { (self.symbols.list_for_each_ro)(list, Some(call), (&raw mut walk).cast()) };
         }
         let found = walk.after == 0;
-        outcome.unwrap_or_else(|panic| panic::resume_unwind(panic)).map(|_| found)
+        outcome
+            .unwrap_or_else(|panic| panic::resume_unwind(panic))
+            .map(|_| found)
     }
 }
 
@@ -190,7 +220,9 @@ impl<What> Lock<'_, What> {
         let found = unsafe {
             self.controller.walk(list, mem::take(&mut place.0), |item| {
                 let began = *began.get_or_insert_with(Instant::now);
-                self.controller.sized(item.cast())?.map_or(Ok(()), &mut visit)?;
+                self.controller
+                    .sized(item.cast())?
+                    .map_or(Ok(()), &mut visit)?;
                 (place.0, visited) = (item.addr(), visited + 1);
                 ended = visited % 8 != 0 || began.elapsed() < SLICE;
                 Ok(ended)

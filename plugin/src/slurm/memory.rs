@@ -20,7 +20,11 @@ pub unsafe fn bytes<'a>(string: *const c_char) -> &'a [u8] {
 #[inline]
 pub unsafe fn bytes_up_to<'a>(string: *const c_char, limit: usize) -> &'a [u8] {
     // SAFETY: strnlen stops at the NUL.
-    if string.is_null() { &[] } else { unsafe { slice::from_raw_parts(string.cast(), libc::strnlen(string, limit)) } }
+    if string.is_null() {
+        &[]
+    } else {
+        unsafe { slice::from_raw_parts(string.cast(), libc::strnlen(string, limit)) }
+    }
 }
 
 /// # Safety
@@ -34,7 +38,11 @@ pub unsafe fn text(string: *const c_char) -> String {
 /// `first` must be null, or point to `count` elements that outlive the result.
 pub unsafe fn array<'a, T>(first: *const T, count: impl Into<u64>) -> &'a [T] {
     // SAFETY: passed on to the caller.
-    if first.is_null() { &[] } else { unsafe { slice::from_raw_parts(first, count.into() as usize) } }
+    if first.is_null() {
+        &[]
+    } else {
+        unsafe { slice::from_raw_parts(first, count.into() as usize) }
+    }
 }
 
 /// The words of one of Slurm's bitmaps, which follow a magic number and the count of bits.
@@ -42,20 +50,37 @@ pub unsafe fn array<'a, T>(first: *const T, count: impl Into<u64>) -> &'a [T] {
 /// # Safety
 /// `bitmap` must be null, or a bitmap that outlives the result.
 pub unsafe fn bitmap<'a>(bitmap: *const i64) -> &'a [u64] {
-    const { assert!(cfg!(target_endian = "little"), "Slurm orders a word's bits differently on big-endian machines") };
+    const {
+        assert!(
+            cfg!(target_endian = "little"),
+            "Slurm orders a word's bits differently on big-endian machines"
+        )
+    };
     // SAFETY: passed on to the caller.
-    if bitmap.is_null() { &[] } else { unsafe { array(bitmap.add(2).cast(), (*bitmap.add(1) as u64).div_ceil(64)) } }
+    if bitmap.is_null() {
+        &[]
+    } else {
+        unsafe { array(bitmap.add(2).cast(), (*bitmap.add(1) as u64).div_ceil(64)) }
+    }
 }
 
 /// A C `long double`, which bindgen presents as its bits.
 pub fn long_double(bits: u128) -> f64 {
     let (negative, exponent, fraction) = if cfg!(target_arch = "x86_64") {
-        (bits >> 79 & 1 == 1, (bits >> 64) as i32 & 0x7fff, (bits as u64) << 1)
+        (
+            bits >> 79 & 1 == 1,
+            (bits >> 64) as i32 & 0x7fff,
+            (bits as u64) << 1,
+        )
     } else if cfg!(target_arch = "powerpc64") {
         // A pair of doubles, the first of which is the value rounded.
         return f64::from_bits(bits as u64);
     } else {
-        (bits >> 127 == 1, (bits >> 112) as i32 & 0x7fff, (bits >> 48) as u64)
+        (
+            bits >> 127 == 1,
+            (bits >> 112) as i32 & 0x7fff,
+            (bits >> 48) as u64,
+        )
     };
     let magnitude = match exponent {
         0 => 0.0,
@@ -81,9 +106,17 @@ impl<const PARTS: usize> Default for Trail<PARTS> {
 impl<const PARTS: usize> Trail<PARTS> {
     /// Fetches `sizes[i]` bytes of each record's part `i`.
     #[inline]
-    pub(super) fn prefetch<'a>(trails: impl Iterator<Item = &'a Self> + Clone, sizes: [usize; PARTS]) {
+    pub(super) fn prefetch<'a>(
+        trails: impl Iterator<Item = &'a Self> + Clone,
+        sizes: [usize; PARTS],
+    ) {
         for trail in std::iter::repeat_n(trails, PREFETCH_ROUNDS).flatten() {
-            for (start, size) in trail.0.into_iter().zip(sizes).filter(|&(start, _)| start != 0) {
+            for (start, size) in trail
+                .0
+                .into_iter()
+                .zip(sizes)
+                .filter(|&(start, _)| start != 0)
+            {
                 (start & !63..start + size).step_by(64).for_each(prefetch);
             }
         }
@@ -111,7 +144,15 @@ mod tests {
     #[test]
     fn reads_x87_long_doubles() {
         let padding = 0xdead << 96;
-        let bits = [0x3fff_c000_0000_0000_0000, 0xbffd_8000_0000_0000_0000, 0x7fff_8000_0000_0000_0000, 0];
-        assert_eq!(bits.map(|bits: u128| super::long_double(bits | padding)), [1.5, -0.25, f64::INFINITY, 0.0]);
+        let bits = [
+            0x3fff_c000_0000_0000_0000,
+            0xbffd_8000_0000_0000_0000,
+            0x7fff_8000_0000_0000_0000,
+            0,
+        ];
+        assert_eq!(
+            bits.map(|bits: u128| super::long_double(bits | padding)),
+            [1.5, -0.25, f64::INFINITY, 0.0]
+        );
     }
 }

@@ -23,7 +23,11 @@ struct Ids(HashMap<u32, (String, Instant), foldhash::fast::FixedState>);
 
 impl NameCache {
     pub fn new(controller: &'static Controller) -> Self {
-        Self { controller, users: Ids::default(), groups: Ids::default() }
+        Self {
+            controller,
+            users: Ids::default(),
+            groups: Ids::default(),
+        }
     }
 }
 
@@ -34,7 +38,12 @@ impl Ids {
         if now >= *until {
             // While the directory is away, a name that was known stays, so that a user does not become two.
             let found = look_up(id).map(|found| *name = found);
-            *until = Instant::now() + if found.is_some() { KEEP_FOUND } else { KEEP_MISSING };
+            *until = Instant::now()
+                + if found.is_some() {
+                    KEEP_FOUND
+                } else {
+                    KEEP_MISSING
+                };
         }
         name.clone()
     }
@@ -56,7 +65,12 @@ impl Names for NameCache {
 
     fn node_state(&mut self, state: u32) -> (String, String) {
         // SAFETY: it takes any number, and returns a static string.
-        let word = |state| unsafe { text((self.controller.symbols.node_state_name)(state)) }.to_ascii_lowercase();
-        (word(state), word(state & !sys::NODE_STATE_BASE | sys::NODE_STATE_MIXED))
+        let word = |state| {
+            unsafe { text((self.controller.symbols.node_state_name)(state)) }.to_ascii_lowercase()
+        };
+        (
+            word(state),
+            word(state & !sys::NODE_STATE_BASE | sys::NODE_STATE_MIXED),
+        )
     }
 }

@@ -24,27 +24,39 @@ pub fn load() {
         return;
     }
     let settings = Settings::read();
-    let Some(name) = Options::parse(settings.parameters.split(',')).0.next else { return };
+    let Some(name) = Options::parse(settings.parameters.split(',')).0.next else {
+        return;
+    };
     match open(&settings.plugin_folders, &name) {
         Ok(handle) => {
             HANDLE.store(handle, SeqCst);
             JOB_END.store(
-                symbol(c"jobcomp_p_record_job_end").or(symbol(c"jobcomp_p_log_record")).unwrap_or_default(),
+                symbol(c"jobcomp_p_record_job_end")
+                    .or(symbol(c"jobcomp_p_log_record"))
+                    .unwrap_or_default(),
                 SeqCst,
             );
-            JOB_START.store(symbol(c"jobcomp_p_record_job_start").unwrap_or_default(), SeqCst);
+            JOB_START.store(
+                symbol(c"jobcomp_p_record_job_start").unwrap_or_default(),
+                SeqCst,
+            );
             status::clear(Topic::Next);
         }
-        Err(cause) => {
-            status::raise(Topic::Next, format!("jobcomp/{name} gets no jobs: {cause}. Mend next= in JobCompParams"))
-        }
+        Err(cause) => status::raise(
+            Topic::Next,
+            format!("jobcomp/{name} gets no jobs: {cause}. Mend next= in JobCompParams"),
+        ),
     }
 }
 
 /// Does what Slurm's own loader would.
 fn open(folders: &str, name: &str) -> Result<*mut c_void, String> {
-    let mut paths = folders.split(':').map(|folder| format!("{folder}/jobcomp_{name}.so"));
-    let path = paths.find(|path| Path::new(path).is_file()).ok_or("it is not in PluginDir")?;
+    let mut paths = folders
+        .split(':')
+        .map(|folder| format!("{folder}/jobcomp_{name}.so"));
+    let path = paths
+        .find(|path| Path::new(path).is_file())
+        .ok_or("it is not in PluginDir")?;
     let path = CString::new(path).map_err(|error| error.to_string())?;
     // SAFETY: it is a plugin from Slurm's own folder, whose symbols have the types that Slurm requires.
     unsafe {
@@ -52,11 +64,14 @@ fn open(folders: &str, name: &str) -> Result<*mut c_void, String> {
         if handle.is_null() {
             return Err(text(libc::dlerror()));
         }
-        if find_in::<*const u32>(handle, c"plugin_version").map(|version| Release(*version)) != Some(Release::running())
+        if find_in::<*const u32>(handle, c"plugin_version").map(|version| Release(*version))
+            != Some(Release::running())
         {
             return Err(format!("it was not built for Slurm {}", Release::running()));
         }
-        if find_in::<unsafe extern "C" fn() -> c_int>(handle, c"init").is_some_and(|init| init() != 0) {
+        if find_in::<unsafe extern "C" fn() -> c_int>(handle, c"init")
+            .is_some_and(|init| init() != 0)
+        {
             return Err("it failed to start".into());
         }
         Ok(handle)
@@ -66,7 +81,11 @@ fn open(folders: &str, name: &str) -> Result<*mut c_void, String> {
 fn symbol(name: &CStr) -> Option<*mut c_void> {
     let handle = HANDLE.load(SeqCst);
     // SAFETY: only the address is taken here.
-    if handle.is_null() { None } else { unsafe { find_in(handle, name) } }
+    if handle.is_null() {
+        None
+    } else {
+        unsafe { find_in(handle, name) }
+    }
 }
 
 /// Calls one of its functions. Those with fewer parameters ignore the rest, as the C calling conventions allow.
@@ -76,8 +95,10 @@ fn symbol(name: &CStr) -> Option<*mut c_void> {
 unsafe fn call<R>(function: *mut c_void, first: *mut c_void, second: u32) -> Option<R> {
     // SAFETY: passed on to the caller.
     unsafe {
-        let function =
-            std::mem::transmute::<*mut c_void, Option<unsafe extern "C" fn(*mut c_void, u32) -> R>>(function);
+        let function = std::mem::transmute::<
+            *mut c_void,
+            Option<unsafe extern "C" fn(*mut c_void, u32) -> R>,
+        >(function);
         function.map(|function| function(first, second))
     }
 }
@@ -86,9 +107,13 @@ unsafe fn call<R>(function: *mut c_void, first: *mut c_void, second: u32) -> Opt
 /// As for [`call`].
 pub unsafe fn set_location(location: *mut c_char) {
     // SAFETY: passed on to the caller.
-    let result = symbol(c"jobcomp_p_set_location").and_then(|set| unsafe { call::<c_int>(set, location.cast(), 0) });
+    let result = symbol(c"jobcomp_p_set_location")
+        .and_then(|set| unsafe { call::<c_int>(set, location.cast(), 0) });
     if result.is_some_and(|result| result != 0) {
-        status::raise(Topic::Next, "the next jobcomp plugin can't use JobCompLoc; see its own message above".into());
+        status::raise(
+            Topic::Next,
+            "the next jobcomp plugin can't use JobCompLoc; see its own message above".into(),
+        );
     }
 }
 

@@ -18,7 +18,12 @@ pub type NodeTrail = Trail<9>;
 
 impl Controller {
     pub fn lock_nodes(&self) -> Result<Lock<'_, Nodes>, Halt> {
-        let levels = sys::slurmctld_lock_t { conf: READ_LOCK, node: READ_LOCK, part: READ_LOCK, ..Default::default() };
+        let levels = sys::slurmctld_lock_t {
+            conf: READ_LOCK,
+            node: READ_LOCK,
+            part: READ_LOCK,
+            ..Default::default()
+        };
         self.lock(Levels::Scheduler(levels))
     }
 
@@ -32,7 +37,10 @@ impl Controller {
     ///
     /// # Safety
     /// The node lock must be held for as long as the result is used.
-    pub(super) unsafe fn node_from(&self, index: usize) -> Option<(usize, *const sys::node_record_t)> {
+    pub(super) unsafe fn node_from(
+        &self,
+        index: usize,
+    ) -> Option<(usize, *const sys::node_record_t)> {
         let mut index = index as c_int;
         // SAFETY: passed on to the caller.
         let node = unsafe { (self.symbols.next_node)(&mut index) };
@@ -43,14 +51,29 @@ impl Controller {
     /// As for [`Self::node_from`].
     pub(super) unsafe fn node_at<'a>(&self, index: usize) -> Option<&'a sys::node_record_t> {
         // SAFETY: passed on to the caller.
-        unsafe { self.node_from(index).filter(|&(found, _)| found == index)?.1.as_ref() }
+        unsafe {
+            self.node_from(index)
+                .filter(|&(found, _)| found == index)?
+                .1
+                .as_ref()
+        }
     }
 }
 
 pub fn prefetch<'a>(trails: impl Iterator<Item = &'a NodeTrail> + Clone) {
     Trail::prefetch(
         trails,
-        [size_of::<sys::node_record_t>(), 16, 16, 16, 16, 96, 32, size_of::<sys::gres_node_state_t>(), 24],
+        [
+            size_of::<sys::node_record_t>(),
+            16,
+            16,
+            16,
+            16,
+            96,
+            32,
+            size_of::<sys::gres_node_state_t>(),
+            24,
+        ],
     );
 }
 
@@ -62,16 +85,26 @@ impl Lock<'_, Nodes> {
     }
 
     /// Copies the first node at or after `index`, reusing the buffers of `raw`, and returns its index.
-    pub fn read(&self, index: usize, raw: &mut RawNode) -> Result<Option<(usize, NodeTrail)>, Halt> {
+    pub fn read(
+        &self,
+        index: usize,
+        raw: &mut RawNode,
+    ) -> Result<Option<(usize, NodeTrail)>, Halt> {
         let controller = self.controller;
         // SAFETY: the locks that are held guard the node and all that it points to.
         unsafe {
-            let Some((index, node)) = controller.node_from(index).map(|(index, node)| (index, &*node)) else {
+            let Some((index, node)) = controller
+                .node_from(index)
+                .map(|(index, node)| (index, &*node))
+            else {
                 return Ok(None);
             };
             // sinfo shows what is configured, and the node's own fields are what it reported.
             let configured = controller.sized(node.config_ptr)?;
-            let partitions = array(node.part_pptr.cast::<*const sys::part_record_t>(), node.part_cnt);
+            let partitions = array(
+                node.part_pptr.cast::<*const sys::part_record_t>(),
+                node.part_cnt,
+            );
             raw.numbers = NodeNumbers {
                 memory_mib: configured.map_or(node.real_memory, |config| config.real_memory),
                 free_memory_mib: node.free_mem,
@@ -88,18 +121,35 @@ impl Lock<'_, Nodes> {
                 gres_summary: 0,
             };
             raw.texts.clear();
-            let names = partitions.iter().map(|partition| partition.as_ref().map_or(ptr::null_mut(), |part| part.name));
-            for text in [node.name, node.features_act, node.features, node.reason].into_iter().chain(names) {
+            let names = partitions
+                .iter()
+                .map(|partition| partition.as_ref().map_or(ptr::null_mut(), |part| part.name));
+            for text in [node.name, node.features_act, node.features, node.reason]
+                .into_iter()
+                .chain(names)
+            {
                 raw.texts.push(bytes(text));
             }
-            let parts = [node.name, node.features_act, node.features, node.part_pptr.cast(), node.gres_list.cast()];
+            let parts = [
+                node.name,
+                node.features_act,
+                node.features,
+                node.part_pptr.cast(),
+                node.gres_list.cast(),
+            ];
             let mut trail = Trail([ptr::from_ref(node).addr(), 0, 0, 0, 0, 0, 0, 0, 0]);
             trail.0[1..6].copy_from_slice(&parts.map(|part| part.addr()));
             raw.gres.clear();
             self.each_gres(node, |gres, counts| {
                 let devices = bitmap(counts.gres_bit_alloc);
-                let sizes = (counts.gres_cnt_avail, counts.gres_cnt_alloc, counts.type_cnt, counts.topo_cnt);
-                raw.numbers.gres_summary = fingerprint((raw.numbers.gres_summary, gres.plugin_id, sizes, devices));
+                let sizes = (
+                    counts.gres_cnt_avail,
+                    counts.gres_cnt_alloc,
+                    counts.type_cnt,
+                    counts.topo_cnt,
+                );
+                raw.numbers.gres_summary =
+                    fingerprint((raw.numbers.gres_summary, gres.plugin_id, sizes, devices));
                 if trail.0[6] == 0 {
                     trail.0[6..].copy_from_slice(&[
                         ptr::from_ref(gres).addr(),
@@ -116,8 +166,12 @@ impl Lock<'_, Nodes> {
     pub fn read_gres(&self, index: usize, raw: &mut RawNode) -> Result<(), Halt> {
         // SAFETY: the node lock is held.
         unsafe {
-            let Some(node) = self.controller.node_at(index) else { return Ok(()) };
-            self.each_gres(node, |gres, counts| copy_gres(bytes(gres.gres_name), counts, raw))
+            let Some(node) = self.controller.node_at(index) else {
+                return Ok(());
+            };
+            self.each_gres(node, |gres, counts| {
+                copy_gres(bytes(gres.gres_name), counts, raw)
+            })
         }
     }
 
@@ -128,10 +182,14 @@ impl Lock<'_, Nodes> {
     ) -> Result<(), Halt> {
         // SAFETY: the node lock is held, and each entry of a node's list has a node's counts as its data.
         unsafe {
-            self.controller.each(node.gres_list, |gres: &sys::gres_state_t| {
-                self.controller.sized(gres.gres_data.cast())?.into_iter().for_each(|counts| visit(gres, counts));
-                Ok(())
-            })
+            self.controller
+                .each(node.gres_list, |gres: &sys::gres_state_t| {
+                    self.controller
+                        .sized(gres.gres_data.cast())?
+                        .into_iter()
+                        .for_each(|counts| visit(gres, counts));
+                    Ok(())
+                })
         }
     }
 }
@@ -145,15 +203,20 @@ unsafe fn copy_gres(name: &[u8], counts: &sys::gres_node_state_t, raw: &mut RawN
         if total > 0 {
             raw.texts.push(name);
             raw.texts.push(kind);
-            raw.gres.push((total, if counts.no_consume { 0 } else { used }));
+            raw.gres
+                .push((total, if counts.no_consume { 0 } else { used }));
         }
     };
     let (mut total_left, mut used_left) = (counts.gres_cnt_avail, counts.gres_cnt_alloc);
     // SAFETY: each array has type_cnt entries.
     unsafe {
         let types = counts.type_cnt;
-        let numbers = array(counts.type_cnt_avail, types).iter().zip(array(counts.type_cnt_alloc, types));
-        let kinds = array(counts.type_name, types).iter().zip(array(counts.type_id, types));
+        let numbers = array(counts.type_cnt_avail, types)
+            .iter()
+            .zip(array(counts.type_cnt_alloc, types));
+        let kinds = array(counts.type_name, types)
+            .iter()
+            .zip(array(counts.type_id, types));
         for ((&kind, &id), (&total, &counted)) in kinds.zip(numbers) {
             let used = devices_in_use(counts, id).unwrap_or(counted).min(used_left);
             push(bytes(kind), total, used);
@@ -170,14 +233,20 @@ unsafe fn copy_gres(name: &[u8], counts: &sys::gres_node_state_t, raw: &mut RawN
 unsafe fn devices_in_use(counts: &sys::gres_node_state_t, type_id: u32) -> Option<u64> {
     // SAFETY: both arrays have topo_cnt entries.
     unsafe {
-        let groups =
-            array(counts.topo_gres_bitmap, counts.topo_cnt).iter().zip(array(counts.topo_type_id, counts.topo_cnt));
+        let groups = array(counts.topo_gres_bitmap, counts.topo_cnt)
+            .iter()
+            .zip(array(counts.topo_type_id, counts.topo_cnt));
         let devices = |wanted: Option<u32>| {
-            let chosen = groups.clone().filter(move |&(_, &id)| wanted.is_none_or(|wanted| id == wanted));
+            let chosen = groups
+                .clone()
+                .filter(move |&(_, &id)| wanted.is_none_or(|wanted| id == wanted));
             chosen.flat_map(|(&devices, _)| set_bits(bitmap(devices)))
         };
         let held = bitmap(counts.gres_bit_alloc);
-        let is_held = |device: &usize| held.get(device / 64).is_some_and(|word| word >> (device % 64) & 1 == 1);
+        let is_held = |device: &usize| {
+            held.get(device / 64)
+                .is_some_and(|word| word >> (device % 64) & 1 == 1)
+        };
         // Shards and the like have more units than devices.
         (devices(None).count() as u64 == counts.gres_cnt_avail)
             .then(|| devices(Some(type_id)).filter(is_held).count() as u64)

@@ -42,9 +42,12 @@ pub fn devices() -> Option<Vec<Device>> {
     // SAFETY: the signatures are those of nvml.h.
     unsafe {
         let library = libc::dlopen(c"libnvidia-ml.so.1".as_ptr(), libc::RTLD_LAZY).as_mut()?;
-        let count = find_in::<unsafe extern "C" fn(*mut u32) -> c_int>(library, c"nvmlDeviceGetCount_v2")?;
-        let open =
-            find_in::<unsafe extern "C" fn(u32, *mut Handle) -> c_int>(library, c"nvmlDeviceGetHandleByIndex_v2")?;
+        let count =
+            find_in::<unsafe extern "C" fn(*mut u32) -> c_int>(library, c"nvmlDeviceGetCount_v2")?;
+        let open = find_in::<unsafe extern "C" fn(u32, *mut Handle) -> c_int>(
+            library,
+            c"nvmlDeviceGetHandleByIndex_v2",
+        )?;
         let mut total = 0;
         if find_in::<Call>(library, c"nvmlInit_v2")?() != 0 || count(&mut total) != 0 {
             return None;
@@ -67,8 +70,12 @@ unsafe fn device(library: *mut c_void, handle: Handle) -> Option<Device> {
     // SAFETY: the signatures are those of nvml.h, and each count is its buffer's length.
     unsafe {
         let list = |name: &CStr| {
-            let (mut processes, mut count) = (vec![Process::default(); MAX_PROCESSES], MAX_PROCESSES as u32);
-            let listed = find_in::<List>(library, name)?(handle, &mut count, processes.as_mut_ptr()) == 0;
+            let (mut processes, mut count) = (
+                vec![Process::default(); MAX_PROCESSES],
+                MAX_PROCESSES as u32,
+            );
+            let listed =
+                find_in::<List>(library, name)?(handle, &mut count, processes.as_mut_ptr()) == 0;
             processes.truncate(count as usize);
             listed.then_some(processes)
         };
@@ -78,25 +85,41 @@ unsafe fn device(library: *mut c_void, handle: Handle) -> Option<Device> {
         processes.dedup_by_key(|process| process.pid);
 
         let mut rates = [0; 2];
-        let rated = find_in::<Rates>(library, c"nvmlDeviceGetUtilizationRates")?(handle, &mut rates) == 0;
-        let samples = find_in::<Samples>(library, c"nvmlDeviceGetProcessUtilization").and_then(|read| {
-            let (mut samples, mut count) = (vec![Sample::default(); MAX_PROCESSES], MAX_PROCESSES as u32);
-            match read(handle, samples.as_mut_ptr(), &mut count, (now_ms() as u64).saturating_sub(1000) * 1000) {
-                0 => samples.truncate(count as usize),
-                NOT_FOUND => samples.clear(),
-                _ => return None,
-            }
-            Some(samples)
-        });
+        let rated =
+            find_in::<Rates>(library, c"nvmlDeviceGetUtilizationRates")?(handle, &mut rates) == 0;
+        let samples =
+            find_in::<Samples>(library, c"nvmlDeviceGetProcessUtilization").and_then(|read| {
+                let (mut samples, mut count) =
+                    (vec![Sample::default(); MAX_PROCESSES], MAX_PROCESSES as u32);
+                match read(
+                    handle,
+                    samples.as_mut_ptr(),
+                    &mut count,
+                    (now_ms() as u64).saturating_sub(1000) * 1000,
+                ) {
+                    0 => samples.truncate(count as usize),
+                    NOT_FOUND => samples.clear(),
+                    _ => return None,
+                }
+                Some(samples)
+            });
         let tenant = |process: &Process| Tenant {
             pid: process.pid,
             // All ones stands for "not available".
-            memory_bytes: if process.memory == u64::MAX { 0 } else { process.memory },
+            memory_bytes: if process.memory == u64::MAX {
+                0
+            } else {
+                process.memory
+            },
             percent: samples.as_ref().map(|samples| {
                 let own = samples.iter().filter(|sample| sample.pid == process.pid);
-                own.max_by_key(|sample| sample.time_us).map_or(0, |sample| sample.percent[0])
+                own.max_by_key(|sample| sample.time_us)
+                    .map_or(0, |sample| sample.percent[0])
             }),
         };
-        Some(Device { percent: rated.then_some(rates[0]), tenants: processes.iter().map(tenant).collect() })
+        Some(Device {
+            percent: rated.then_some(rates[0]),
+            tenants: processes.iter().map(tenant).collect(),
+        })
     }
 }

@@ -34,18 +34,30 @@ pub fn spawn(name: &'static str, work: impl FnOnce() + Send + 'static) {
     if let Err(error) = spawned {
         status::raise(
             Topic::Panic,
-            format!("can't start the thread {name}: {error}. Raise the daemon's limits and restart it"),
+            format!(
+                "can't start the thread {name}: {error}. Raise the daemon's limits and restart it"
+            ),
         );
     }
 }
 
 /// The free and total bytes of the file system that holds `path`.
 pub fn disk_space(path: &Path) -> io::Result<(u64, u64)> {
-    let (path, mut stats) = (CString::new(path.as_os_str().as_bytes())?, MaybeUninit::uninit());
+    let (path, mut stats) = (
+        CString::new(path.as_os_str().as_bytes())?,
+        MaybeUninit::uninit(),
+    );
     // SAFETY: statvfs fills `stats` when it succeeds.
-    let stats = unsafe { (libc::statvfs(path.as_ptr(), stats.as_mut_ptr()) == 0).then(|| stats.assume_init()) };
+    let stats = unsafe {
+        (libc::statvfs(path.as_ptr(), stats.as_mut_ptr()) == 0).then(|| stats.assume_init())
+    };
     stats
-        .map(|stats| (stats.f_bavail * stats.f_frsize, stats.f_blocks * stats.f_frsize))
+        .map(|stats| {
+            (
+                stats.f_bavail * stats.f_frsize,
+                stats.f_blocks * stats.f_frsize,
+            )
+        })
         .ok_or_else(io::Error::last_os_error)
 }
 
@@ -62,7 +74,10 @@ pub fn wall_time() -> Duration {
 
 #[inline(always)]
 fn clock(which: libc::clockid_t) -> Duration {
-    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    let mut time = libc::timespec {
+        tv_sec: 0,
+        tv_nsec: 0,
+    };
     // SAFETY: it only fills `time`.
     unsafe { libc::clock_gettime(which, &mut time) };
     Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
@@ -94,10 +109,21 @@ fn look_up<T>(
 ) -> Option<String> {
     // A group's entry lists its members, so it can be large.
     for size in [4 << 10, 256 << 10, 8 << 20] {
-        let (mut entry, mut buffer, mut found) = (MaybeUninit::uninit(), Vec::with_capacity(size), ptr::null_mut());
+        let (mut entry, mut buffer, mut found) = (
+            MaybeUninit::uninit(),
+            Vec::with_capacity(size),
+            ptr::null_mut(),
+        );
         // SAFETY: `found` is null, or points to the entry, whose strings are in the buffer.
         unsafe {
-            if get(id, entry.as_mut_ptr(), buffer.as_mut_ptr(), size, &mut found) != libc::ERANGE {
+            if get(
+                id,
+                entry.as_mut_ptr(),
+                buffer.as_mut_ptr(),
+                size,
+                &mut found,
+            ) != libc::ERANGE
+            {
                 return found.as_ref().map(|entry| text(name(entry)));
             }
         }

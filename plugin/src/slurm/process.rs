@@ -38,7 +38,11 @@ pub fn detach(name: &'static CStr, work: impl FnOnce(Lifeline)) -> io::Result<()
                 owned(libc::signalfd(-1, &signals, libc::SFD_CLOEXEC))
             };
             rename(name);
-            work(Lifeline { host, terminate, changes: None });
+            work(Lifeline {
+                host,
+                terminate,
+                changes: None,
+            });
         });
     })?;
     // SAFETY: the status is not wanted.
@@ -64,9 +68,16 @@ fn fork(work: impl FnOnce()) -> io::Result<libc::pid_t> {
 
 /// Points inherited descriptors at /dev/null. Closing them would let the host's code write to a number that we reuse.
 fn let_go_of_files(keep: impl Fn(RawFd) -> bool) {
-    let Ok(null) = File::options().read(true).write(true).open("/dev/null") else { return };
-    let entries = fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
-    let open: Vec<RawFd> = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
+    let Ok(null) = File::options().read(true).write(true).open("/dev/null") else {
+        return;
+    };
+    let entries = fs::read_dir("/proc/self/fd")
+        .into_iter()
+        .flatten()
+        .flatten();
+    let open: Vec<RawFd> = entries
+        .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+        .collect();
     for fd in open.into_iter().filter(|&fd| !keep(fd)) {
         // SAFETY: the descriptor stays open.
         unsafe { libc::dup3(null.as_raw_fd(), fd, libc::O_CLOEXEC) };
@@ -81,7 +92,8 @@ fn is_log(fd: RawFd) -> bool {
         libc::fstat(fd, &mut stat);
         (stat.st_mode & libc::S_IFMT, libc::fcntl(fd, libc::F_GETFL))
     };
-    kind == libc::S_IFREG && flags & libc::O_APPEND != 0 || kind == libc::S_IFSOCK && fd == libc::STDERR_FILENO
+    kind == libc::S_IFREG && flags & libc::O_APPEND != 0
+        || kind == libc::S_IFSOCK && fd == libc::STDERR_FILENO
 }
 
 /// Keeps health checks that look for slurmd by name from finding us.
@@ -92,7 +104,11 @@ fn rename(name: &CStr) {
     // SAFETY: the program's name is writable, and keeps its length and its NUL.
     unsafe {
         libc::prctl(libc::PR_SET_NAME, name.as_ptr());
-        libc::strncpy(program_invocation_name, name.as_ptr(), libc::strlen(program_invocation_name));
+        libc::strncpy(
+            program_invocation_name,
+            name.as_ptr(),
+            libc::strlen(program_invocation_name),
+        );
     }
 }
 
@@ -113,12 +129,17 @@ pub struct Lifeline {
 impl Lifeline {
     /// From now on a write to a file in `folder` ends a wait. False if the kernel refuses.
     pub fn watch(&mut self, folder: &Path) -> bool {
-        let Ok(folder) = CString::new(folder.as_os_str().as_bytes()) else { return false };
+        let Ok(folder) = CString::new(folder.as_os_str().as_bytes()) else {
+            return false;
+        };
         // SAFETY: the descriptor is new, and the path ends in NUL.
         self.changes = unsafe {
             owned(libc::inotify_init1(libc::IN_CLOEXEC | libc::IN_NONBLOCK)).filter(|changes| {
-                libc::inotify_add_watch(changes.as_raw_fd(), folder.as_ptr(), libc::IN_MODIFY | libc::IN_CLOSE_WRITE)
-                    >= 0
+                libc::inotify_add_watch(
+                    changes.as_raw_fd(),
+                    folder.as_ptr(),
+                    libc::IN_MODIFY | libc::IN_CLOSE_WRITE,
+                ) >= 0
             })
         };
         self.changes.is_some()
@@ -127,10 +148,24 @@ impl Lifeline {
     /// Sleeps for `timeout` at most. False once the host has gone, or on SIGTERM.
     pub fn wait(&self, timeout: Duration) -> bool {
         let number = |file: &Option<File>| file.as_ref().map_or(-1, File::as_raw_fd);
-        let mut files = [self.host.as_raw_fd(), number(&self.terminate), number(&self.changes)]
-            .map(|fd| libc::pollfd { fd, events: libc::POLLIN, revents: 0 });
+        let mut files = [
+            self.host.as_raw_fd(),
+            number(&self.terminate),
+            number(&self.changes),
+        ]
+        .map(|fd| libc::pollfd {
+            fd,
+            events: libc::POLLIN,
+            revents: 0,
+        });
         // SAFETY: the count is the array's.
-        unsafe { libc::poll(files.as_mut_ptr(), files.len() as libc::nfds_t, timeout.as_millis() as c_int + 1) };
+        unsafe {
+            libc::poll(
+                files.as_mut_ptr(),
+                files.len() as libc::nfds_t,
+                timeout.as_millis() as c_int + 1,
+            )
+        };
         if let Some(mut changes) = self.changes.as_ref() {
             while changes.read(&mut [0; 4096]).is_ok_and(|count| count > 0) {}
         }
@@ -202,7 +237,10 @@ pub fn children() -> (Consumed, u64) {
 
 /// The calling thread's CPU time.
 pub fn thread_time() -> Duration {
-    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    let mut time = libc::timespec {
+        tv_sec: 0,
+        tv_nsec: 0,
+    };
     // SAFETY: the pointer is valid.
     unsafe { libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, &mut time) };
     Duration::new(time.tv_sec as u64, time.tv_nsec as u32)

@@ -27,14 +27,23 @@ pub struct Slurmd {
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn slurm_spank_init(handle: *mut c_void, count: c_int, words: *const *const c_char) -> c_int {
+unsafe extern "C" fn slurm_spank_init(
+    handle: *mut c_void,
+    count: c_int,
+    words: *const *const c_char,
+) -> c_int {
     contain("the SPANK plugin", || match context() {
-        sys::S_CTX_SLURMD | sys::S_CTX_REMOTE if super::switch::host_switch().is_some_and(|switch| switch.exists()) => {
-        }
+        sys::S_CTX_SLURMD | sys::S_CTX_REMOTE
+            if super::switch::host_switch().is_some_and(|switch| switch.exists()) => {}
         sys::S_CTX_SLURMD => match Slurmd::read() {
             Some(slurmd) => {
                 // SAFETY: Slurm passes the words of our line in plugstack.conf.
-                let words: Vec<_> = unsafe { array(words, count as u32).iter().map(|&word| text(word)).collect() };
+                let words: Vec<_> = unsafe {
+                    array(words, count as u32)
+                        .iter()
+                        .map(|&word| text(word))
+                        .collect()
+                };
                 agent::start(slurmd, Settings::read().cluster, &words);
             }
             None => super::host::log_error(&format!(
@@ -43,20 +52,30 @@ unsafe extern "C" fn slurm_spank_init(handle: *mut c_void, count: c_int, words: 
                 Release::running()
             )),
         },
-        sys::S_CTX_REMOTE => Slurmd::read().into_iter().for_each(|slurmd| step::begin(&Spank(handle), &slurmd)),
+        sys::S_CTX_REMOTE => Slurmd::read()
+            .into_iter()
+            .for_each(|slurmd| step::begin(&Spank(handle), &slurmd)),
         _ => {}
     });
     0
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn slurm_spank_task_post_fork(handle: *mut c_void, _: c_int, _: *const *const c_char) -> c_int {
+extern "C" fn slurm_spank_task_post_fork(
+    handle: *mut c_void,
+    _: c_int,
+    _: *const *const c_char,
+) -> c_int {
     contain("the SPANK plugin", || step::task_forked(&Spank(handle)));
     0
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn slurm_spank_task_exit(handle: *mut c_void, _: c_int, _: *const *const c_char) -> c_int {
+extern "C" fn slurm_spank_task_exit(
+    handle: *mut c_void,
+    _: c_int,
+    _: *const *const c_char,
+) -> c_int {
     contain("the SPANK plugin", || step::task_exited(&Spank(handle)));
     0
 }
@@ -70,7 +89,10 @@ extern "C" fn slurm_spank_exit(_: *mut c_void, _: c_int, _: *const *const c_char
 
 fn context() -> sys::spank_context {
     // SAFETY: that is its signature in spank.h.
-    unsafe { find::<unsafe extern "C" fn() -> sys::spank_context>(c"spank_context").map_or(sys::S_CTX_ERROR, |f| f()) }
+    unsafe {
+        find::<unsafe extern "C" fn() -> sys::spank_context>(c"spank_context")
+            .map_or(sys::S_CTX_ERROR, |f| f())
+    }
 }
 
 impl Slurmd {
@@ -80,8 +102,8 @@ impl Slurmd {
         unsafe {
             let conf = (*find::<*const *const sys::slurmd_conf_t>(c"conf")?).as_ref()?;
             let size = find::<unsafe extern "C" fn(*const c_void) -> usize>(c"xsize")?;
-            let fits =
-                Release::running().same_major(Release::BUILT) && size((&raw const *conf).cast()) == size_of_val(conf);
+            let fits = Release::running().same_major(Release::BUILT)
+                && size((&raw const *conf).cast()) == size_of_val(conf);
             fits.then(|| Self {
                 node: text(conf.node_name),
                 spool_folder: text(conf.spooldir).into(),
@@ -117,7 +139,11 @@ impl Spank {
     /// The job's cores on this node, as in `0-3,8`.
     pub fn job_cores(&self) -> String {
         // SAFETY: the item is a string, or null.
-        unsafe { self.item(sys::S_JOB_ALLOC_CORES).map(|cores| text(cores)).unwrap_or_default() }
+        unsafe {
+            self.item(sys::S_JOB_ALLOC_CORES)
+                .map(|cores| text(cores))
+                .unwrap_or_default()
+        }
     }
 
     pub fn has_variable(&self, name: &CStr) -> bool {
@@ -125,8 +151,14 @@ impl Spank {
         let mut value = [0; 64];
         // SAFETY: it writes no more than the length given.
         unsafe {
-            find::<Get>(c"spank_getenv")
-                .is_some_and(|get| get(self.0, name.as_ptr(), value.as_mut_ptr(), value.len() as c_int) == 0)
+            find::<Get>(c"spank_getenv").is_some_and(|get| {
+                get(
+                    self.0,
+                    name.as_ptr(),
+                    value.as_mut_ptr(),
+                    value.len() as c_int,
+                ) == 0
+            })
         }
     }
 
@@ -136,7 +168,9 @@ impl Spank {
         let mut value = std::mem::MaybeUninit::<T>::zeroed();
         // SAFETY: Slurm fills the value when it reports success.
         unsafe {
-            let get = find::<unsafe extern "C" fn(*mut c_void, sys::spank_item, ...) -> c_int>(c"spank_get_item")?;
+            let get = find::<unsafe extern "C" fn(*mut c_void, sys::spank_item, ...) -> c_int>(
+                c"spank_get_item",
+            )?;
             (get(self.0, item, value.as_mut_ptr()) == 0).then(|| value.assume_init())
         }
     }

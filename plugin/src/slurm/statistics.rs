@@ -10,10 +10,22 @@ use super::{
 use crate::rows::Names;
 
 /// In the order of Slurm's SCHEDULE_EXIT and BF_EXIT constants.
-const MAIN_EXITS: [&str; 6] =
-    ["end_of_queue", "default_queue_depth", "sched_max_job_start", "licenses", "max_rpc_cnt", "max_sched_time"];
-const BACKFILL_EXITS: [&str; 6] =
-    ["end_of_queue", "bf_max_job_start", "bf_max_job_test", "state_changed", "bf_node_space_size", "bf_max_time"];
+const MAIN_EXITS: [&str; 6] = [
+    "end_of_queue",
+    "default_queue_depth",
+    "sched_max_job_start",
+    "licenses",
+    "max_rpc_cnt",
+    "max_sched_time",
+];
+const BACKFILL_EXITS: [&str; 6] = [
+    "end_of_queue",
+    "bf_max_job_start",
+    "bf_max_job_test",
+    "state_changed",
+    "bf_node_space_size",
+    "bf_max_time",
+];
 
 impl Controller {
     /// Whether this very slurmctld answers. Any other call goes on to a backup if it does not, which logs an error.
@@ -24,7 +36,9 @@ impl Controller {
 
     /// All but `controller_start_time`.
     pub fn statistics(&self, names: &mut impl Names) -> Result<Statistics, Halt> {
-        let mut request = sys::stats_info_request_msg_t { command_id: sys::STAT_COMMAND_GET };
+        let mut request = sys::stats_info_request_msg_t {
+            command_id: sys::STAT_COMMAND_GET,
+        };
         // SAFETY: the call and the function that frees its answer belong together.
         let s = unsafe {
             self.ask(
@@ -43,15 +57,22 @@ impl Controller {
                     array(s.rpc_type_time, types),
                     type_name,
                 ),
-                rpcs(array(s.rpc_user_id, users), array(s.rpc_user_cnt, users), array(s.rpc_user_time, users), |uid| {
-                    names.user(uid)
-                }),
+                rpcs(
+                    array(s.rpc_user_id, users),
+                    array(s.rpc_user_cnt, users),
+                    array(s.rpc_user_time, users),
+                    |uid| names.user(uid),
+                ),
             )
         };
         #[cfg(slurm_23_11)]
         // SAFETY: as above.
-        let (main_exits, backfill_exits) =
-            unsafe { (array(s.schedule_exit, s.schedule_exit_cnt), array(s.bf_exit, s.bf_exit_cnt)) };
+        let (main_exits, backfill_exits) = unsafe {
+            (
+                array(s.schedule_exit, s.schedule_exit_cnt),
+                array(s.bf_exit, s.bf_exit_cnt),
+            )
+        };
         #[cfg(not(slurm_23_11))]
         let (main_exits, backfill_exits) = (&[], &[]);
         Ok(Statistics {
@@ -98,11 +119,32 @@ impl Controller {
     }
 }
 
-fn rpcs<Id: Copy>(ids: &[Id], counts: &[u32], times: &[u64], mut name: impl FnMut(Id) -> String) -> Vec<Rpc> {
-    let used = ids.iter().zip(counts).zip(times).filter(|&((_, &count), _)| count > 0);
-    used.map(|((&id, &count), &total_us)| Rpc { name: name(id), count, total_us }).collect()
+fn rpcs<Id: Copy>(
+    ids: &[Id],
+    counts: &[u32],
+    times: &[u64],
+    mut name: impl FnMut(Id) -> String,
+) -> Vec<Rpc> {
+    let used = ids
+        .iter()
+        .zip(counts)
+        .zip(times)
+        .filter(|&((_, &count), _)| count > 0);
+    used.map(|((&id, &count), &total_us)| Rpc {
+        name: name(id),
+        count,
+        total_us,
+    })
+    .collect()
 }
 
 fn exits(reasons: [&str; 6], counts: &[u32]) -> Vec<Exit> {
-    reasons.into_iter().zip(counts).map(|(reason, &count)| Exit { reason: reason.into(), count }).collect()
+    reasons
+        .into_iter()
+        .zip(counts)
+        .map(|(reason, &count)| Exit {
+            reason: reason.into(),
+            count,
+        })
+        .collect()
 }

@@ -13,5 +13,9 @@ pub fn host_switch() -> Option<PathBuf> {
         libc::dladdr(host_switch as *const libc::c_void, library.as_mut_ptr());
         text(library.assume_init().dli_fname)
     };
-    Some(std::fs::canonicalize(loaded_as).ok()?.with_file_name("disable"))
+    Some(
+        std::fs::canonicalize(loaded_as)
+            .ok()?
+            .with_file_name("disable"),
+    )
 }

@@ -15,7 +15,10 @@ use super::sys::*;
 pub unsafe fn find_in<T: Copy>(handle: *mut c_void, name: &CStr) -> Option<T> {
     const { assert!(size_of::<T>() == size_of::<*mut c_void>()) };
     // SAFETY: the name ends in NUL, and the caller vouches for the type, which has a pointer's size.
-    unsafe { NonNull::new(libc::dlsym(handle, name.as_ptr())).map(|address| mem::transmute_copy(&address)) }
+    unsafe {
+        NonNull::new(libc::dlsym(handle, name.as_ptr()))
+            .map(|address| mem::transmute_copy(&address))
+    }
 }
 
 /// # Safety

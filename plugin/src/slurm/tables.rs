@@ -48,8 +48,10 @@ pub(super) fn partition_state(state: u16) -> &'static str {
 
 impl Controller {
     pub fn cluster(&self) -> Result<ClusterRow, Halt> {
-        let _lock =
-            self.lock::<()>(Levels::Scheduler(sys::slurmctld_lock_t { conf: READ_LOCK, ..Default::default() }))?;
+        let _lock = self.lock::<()>(Levels::Scheduler(sys::slurmctld_lock_t {
+            conf: READ_LOCK,
+            ..Default::default()
+        }))?;
         // SAFETY: the configuration lock is held, and the struct is public, so the same in all of a major release.
         unsafe {
             let conf = &*self.symbols.conf;
@@ -63,7 +65,10 @@ impl Controller {
                 priority_type: text(conf.priority_type),
                 min_job_age_seconds: conf.min_job_age,
                 // What follows a colon is for the MCS plugin.
-                mcs_private_data: mcs.split(':').next().is_some_and(|common| common.contains("privatedata")),
+                mcs_private_data: mcs
+                    .split(':')
+                    .next()
+                    .is_some_and(|common| common.contains("privatedata")),
                 polled: !self.layout.ok(),
             })
         }
@@ -87,16 +92,25 @@ impl Controller {
         let mut tables = Tables::default();
         // SAFETY: the locks that guard these lists, and the strings of their items, are held.
         unsafe {
-            self.each(*self.symbols.partitions, |partition: &sys::part_record_t| {
-                tables.partitions.push(partition_row!(partition));
-                Ok(())
-            })?;
+            self.each(
+                *self.symbols.partitions,
+                |partition: &sys::part_record_t| {
+                    tables.partitions.push(partition_row!(partition));
+                    Ok(())
+                },
+            )?;
             self.each(*self.symbols.reservations, |reservation| {
-                tables.reservations.push(self.reservation_row(&public_form(reservation)));
+                tables
+                    .reservations
+                    .push(self.reservation_row(&public_form(reservation)));
                 Ok(())
             })?;
             self.each(*self.symbols.licenses, |license: &sys::licenses_t| {
-                tables.licenses.push(LicenseRow { name: text(license.name), total: license.total, used: license.used });
+                tables.licenses.push(LicenseRow {
+                    name: text(license.name),
+                    total: license.total,
+                    used: license.used,
+                });
                 Ok(())
             })?;
         }
@@ -105,10 +119,14 @@ impl Controller {
 
     /// # Safety
     /// The reservation's strings must be valid.
-    pub(super) unsafe fn reservation_row(&self, reservation: &sys::reserve_info_t) -> ReservationRow {
+    pub(super) unsafe fn reservation_row(
+        &self,
+        reservation: &sys::reserve_info_t,
+    ) -> ReservationRow {
         // SAFETY: the function only reads the reservation, and returns a string for us to free.
         unsafe {
-            let mut flags = (self.symbols.reservation_flags_string)(std::ptr::from_ref(reservation).cast_mut());
+            let mut flags =
+                (self.symbols.reservation_flags_string)(std::ptr::from_ref(reservation).cast_mut());
             let row = ReservationRow {
                 name: text(reservation.name),
                 start_time: reservation.start_time,

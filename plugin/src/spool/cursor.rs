@@ -28,13 +28,18 @@ impl<'a> Cursor<'a> {
     /// Starts at the oldest batch that is not acknowledged.
     pub fn new(spool: &'a Spool) -> Self {
         drop(spool.wait(SCAN_PATIENCE, |state| state.scanned));
-        Self { spool, sent: 0, visited: HashSet::new() }
+        Self {
+            spool,
+            sent: 0,
+            visited: HashSet::new(),
+        }
     }
 
     /// The next batches to send, in order. It waits up to `timeout` for some, and may return none.
     pub fn next(&mut self, timeout: Duration) -> Vec<Record> {
-        let ready =
-            |state: &State| state.numbered > self.sent.max(state.acknowledged) || self.unvisited(state).is_some();
+        let ready = |state: &State| {
+            state.numbered > self.sent.max(state.acknowledged) || self.unvisited(state).is_some()
+        };
         let state = self.spool.wait(timeout, ready);
         self.sent = self.sent.max(state.acknowledged);
         self.visited.retain(|path| state.left.contains_key(path));
@@ -42,29 +47,45 @@ impl<'a> Cursor<'a> {
             drop(state);
             return self.left(path);
         }
-        let in_memory_from = state.queue.front().map_or(state.numbered + 1, |record| record.first);
+        let in_memory_from = state
+            .queue
+            .front()
+            .map_or(state.numbered + 1, |record| record.first);
         if self.sent + 1 >= in_memory_from {
             let records: Vec<_> = state.after(self.sent).take(16).cloned().collect();
             self.sent = records.last().map_or(self.sent, Record::last);
             return records;
         }
-        let own = state.own.iter().find(|own| own.last > self.sent).map(|own| (own.path.clone(), own.last));
+        let own = state
+            .own
+            .iter()
+            .find(|own| own.last > self.sent)
+            .map(|own| (own.path.clone(), own.last));
         drop(state);
         let (path, last) = own.unwrap_or((PathBuf::new(), in_memory_from - 1));
         self.own(&path, last)
     }
 
     fn unvisited(&self, state: &State) -> Option<PathBuf> {
-        let mut waiting = state.left.iter().filter(|(_, left)| !left.delivered).map(|(path, _)| path);
+        let mut waiting = state
+            .left
+            .iter()
+            .filter(|(_, left)| !left.delivered)
+            .map(|(path, _)| path);
         waiting.find(|path| !self.visited.contains(*path)).cloned()
     }
 
     /// Reads our own batches back, up to number `last`.
     fn own(&mut self, path: &Path, last: u64) -> Vec<Record> {
-        let mut records = segment::read(path).map(|(records, _)| records).unwrap_or_default();
+        let mut records = segment::read(path)
+            .map(|(records, _)| records)
+            .unwrap_or_default();
         let from = self.sent.max(self.spool.acknowledged()).min(last);
         records.retain(|record| record.last() > from && record.last() <= last);
-        let found: u64 = records.iter().map(|record| record.last() - from.max(record.first - 1)).sum();
+        let found: u64 = records
+            .iter()
+            .map(|record| record.last() - from.max(record.first - 1))
+            .sum();
         let missing = (last - from).saturating_sub(found);
         if missing > 0 {
             // The aggregator counts them as dropped, from the gap in the numbers.
@@ -90,12 +111,20 @@ impl<'a> Cursor<'a> {
                 damage(&path, &error.to_string());
                 // Sending its sender's later numbers would make this segment look like a replay once it can be read.
                 let state = self.spool.state();
-                self.visited.extend(state.left.keys().filter(|other| sender_of(other) == sender_of(&path)).cloned());
+                self.visited.extend(
+                    state
+                        .left
+                        .keys()
+                        .filter(|other| sender_of(other) == sender_of(&path))
+                        .cloned(),
+                );
                 return Vec::new();
             }
         };
         if let Some(left) = self.spool.state().left.get_mut(&path) {
-            left.end = records.last().map(|record| (record.sender_id, record.last()));
+            left.end = records
+                .last()
+                .map(|record| (record.sender_id, record.last()));
             left.delivered = records.is_empty();
         }
         self.visited.insert(path);

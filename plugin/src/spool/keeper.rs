@@ -31,7 +31,12 @@ pub struct Keeper<'a> {
 
 impl<'a> Keeper<'a> {
     pub fn new(spool: &'a Spool, space: Space) -> Self {
-        Self { spool, space, open: None, wrote: false }
+        Self {
+            spool,
+            space,
+            open: None,
+            wrote: false,
+        }
     }
 
     pub fn run(mut self) -> ! {
@@ -55,7 +60,10 @@ impl<'a> Keeper<'a> {
                     thread::sleep(TIDY_EVERY);
                 }
             }
-            drop(self.spool.wait(TIDY_EVERY, |state| state.unwritten_bytes > 0));
+            drop(
+                self.spool
+                    .wait(TIDY_EVERY, |state| state.unwritten_bytes > 0),
+            );
         }
     }
 
@@ -63,7 +71,10 @@ impl<'a> Keeper<'a> {
     fn probe(&mut self, by_writing: bool) -> io::Result<()> {
         self.check_space(0)?;
         if by_writing {
-            let path = self.spool.folder.join(format!("{:016x}.probe", self.spool.sender.id));
+            let path = self
+                .spool
+                .folder
+                .join(format!("{:016x}.probe", self.spool.sender.id));
             let written = fs::write(&path, "probe");
             written.and(fs::remove_file(&path))?;
             self.wrote = true;
@@ -99,14 +110,26 @@ impl<'a> Keeper<'a> {
 
     fn write_one(&mut self, record: &Record) -> io::Result<()> {
         let spool = self.spool;
-        if let Some(full) = self.open.take_if(|open| open.size() >= SEGMENT_BYTES.min(spool.limit / 8)) {
+        if let Some(full) = self
+            .open
+            .take_if(|open| open.size() >= SEGMENT_BYTES.min(spool.limit / 8))
+        {
             full.sync()?;
         }
         let open = match &mut self.open {
             Some(open) => open,
             closed => {
-                let open = Writer::create(&spool.folder, spool.started_ms, record.sender_id, record.first)?;
-                spool.state().own.push_back(Own { path: open.path().to_owned(), size: 0, last: 0 });
+                let open = Writer::create(
+                    &spool.folder,
+                    spool.started_ms,
+                    record.sender_id,
+                    record.first,
+                )?;
+                spool.state().own.push_back(Own {
+                    path: open.path().to_owned(),
+                    size: 0,
+                    last: 0,
+                });
                 closed.insert(open)
             }
         };
@@ -118,7 +141,11 @@ impl<'a> Keeper<'a> {
         state.disk_bytes += record.size();
         state.written = record.last();
         // An acknowledgement that came during the write has taken it out of the queue already.
-        state.unwritten_bytes -= if record.last() > state.acknowledged { record.size() } else { 0 };
+        state.unwritten_bytes -= if record.last() > state.acknowledged {
+            record.size()
+        } else {
+            0
+        };
         state.trim();
         Ok(())
     }
@@ -127,10 +154,20 @@ impl<'a> Keeper<'a> {
     pub(super) fn tidy(&mut self) {
         let mut state = self.spool.state();
         let acknowledged = state.acknowledged;
-        let finished = state.own.iter().take_while(|own| own.last <= acknowledged).count();
+        let finished = state
+            .own
+            .iter()
+            .take_while(|own| own.last <= acknowledged)
+            .count();
         let mut delivered: Vec<_> = state.own.drain(..finished).map(|own| own.path).collect();
         let all_delivered = state.own.is_empty();
-        delivered.extend(state.left.iter().filter(|(_, left)| left.delivered).map(|(path, _)| path.clone()));
+        delivered.extend(
+            state
+                .left
+                .iter()
+                .filter(|(_, left)| left.delivered)
+                .map(|(path, _)| path.clone()),
+        );
         drop(state);
 
         if all_delivered {
@@ -147,8 +184,21 @@ impl<'a> Keeper<'a> {
         for path in &delivered {
             state.left.remove(path);
         }
-        state.left.extend(found.into_iter().map(|(path, size)| (path, Left { size, end: None, delivered: false })));
-        let left = state.left.values().filter(|left| !left.delivered).map(|left| left.size);
+        state.left.extend(found.into_iter().map(|(path, size)| {
+            (
+                path,
+                Left {
+                    size,
+                    end: None,
+                    delivered: false,
+                },
+            )
+        }));
+        let left = state
+            .left
+            .values()
+            .filter(|left| !left.delivered)
+            .map(|left| left.size);
         state.disk_bytes = state.own.iter().map(|own| own.size).chain(left).sum();
         state.scanned = true;
         self.spool.changed.notify_all();
@@ -162,7 +212,9 @@ impl<'a> Keeper<'a> {
         let mut found = Vec::new();
         for entry in entries {
             let path = entry.path();
-            let foreign = path.extension().is_some_and(|extension| extension == segment::EXTENSION)
+            let foreign = path
+                .extension()
+                .is_some_and(|extension| extension == segment::EXTENSION)
                 && !entry.file_name().to_string_lossy().contains(&own);
             let known = !foreign || self.spool.state().left.contains_key(&path);
             if !known && entry.file_type()?.is_file() && segment::is_closed(&path) {

@@ -90,7 +90,14 @@ struct Left {
 impl Spool {
     /// Touches no disk. `limit` is the most that the folder may hold, in bytes.
     pub fn new(folder: PathBuf, limit: u64, sender: Sender) -> Self {
-        Self { folder, limit, sender, started_ms: status::now_ms(), state: Mutex::default(), changed: Condvar::new() }
+        Self {
+            folder,
+            limit,
+            sender,
+            started_ms: status::now_ms(),
+            state: Mutex::default(),
+            changed: Condvar::new(),
+        }
     }
 
     pub fn folder(&self) -> &Path {
@@ -108,7 +115,12 @@ impl Spool {
             return numbered;
         }
         let events = Batch::pack(&events);
-        let batch = Batch { sender: Some(self.sender.clone()), first_number: numbered + 1, events, health: None };
+        let batch = Batch {
+            sender: Some(self.sender.clone()),
+            first_number: numbered + 1,
+            events,
+            health: None,
+        };
         let record = Record::new(&batch);
         let mut state = self.state();
         state.numbered = record.last();
@@ -145,7 +157,9 @@ impl Spool {
         let mut state = self.state();
         if sender_id != self.sender.id {
             for left in state.left.values_mut() {
-                left.delivered |= left.end.is_some_and(|(id, last)| id == sender_id && last <= number);
+                left.delivered |= left
+                    .end
+                    .is_some_and(|(id, last)| id == sender_id && last <= number);
             }
         } else if number <= state.numbered {
             state.acknowledged = state.acknowledged.max(number);
@@ -180,7 +194,10 @@ impl Spool {
 
     /// Reports a hung disk, which the keeper can't do itself.
     pub fn watch_keeper(&self) {
-        let hung = self.state().busy_since.is_some_and(|since| since.elapsed() > HUNG_AFTER);
+        let hung = self
+            .state()
+            .busy_since
+            .is_some_and(|since| since.elapsed() > HUNG_AFTER);
         if hung {
             self.disk_trouble("its disk does not answer");
         }
@@ -189,7 +206,10 @@ impl Spool {
     fn disk_trouble(&self, cause: impl std::fmt::Display) {
         let folder = self.folder.display();
         let remedy = "Events wait in memory meanwhile; mend it, or point spool= elsewhere";
-        status::raise(Topic::Disk, format!("can't write to the spool {folder}: {cause}. {remedy}"));
+        status::raise(
+            Topic::Disk,
+            format!("can't write to the spool {folder}: {cause}. {remedy}"),
+        );
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -198,7 +218,9 @@ impl Spool {
 
     /// The state once it is `ready`, or after `timeout`.
     fn wait(&self, timeout: Duration, ready: impl Fn(&State) -> bool) -> MutexGuard<'_, State> {
-        let waited = self.changed.wait_timeout_while(self.state(), timeout, |state| !ready(state));
+        let waited = self
+            .changed
+            .wait_timeout_while(self.state(), timeout, |state| !ready(state));
         waited.unwrap_or_else(PoisonError::into_inner).0
     }
 }
@@ -219,6 +241,7 @@ impl State {
 
     /// The queued batches after `number`.
     fn after(&self, number: u64) -> impl Iterator<Item = &Record> {
-        self.queue.range(self.queue.partition_point(|record| record.last() <= number)..)
+        self.queue
+            .range(self.queue.partition_point(|record| record.last() <= number)..)
     }
 }

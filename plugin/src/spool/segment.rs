@@ -64,8 +64,15 @@ impl Record {
     /// The record at the start of `bytes`, if it is whole.
     fn parse(bytes: &Bytes) -> Option<Self> {
         let mut header = bytes.get(..HEADER_BYTES)?.strip_prefix(MAGIC)?;
-        let (checksum, end) = (header.get_u32_le(), HEADER_BYTES + header.get_u32_le() as usize);
-        let (count, sender_id, first) = (header.get_u32_le(), header.get_u64_le(), header.get_u64_le());
+        let (checksum, end) = (
+            header.get_u32_le(),
+            HEADER_BYTES + header.get_u32_le() as usize,
+        );
+        let (count, sender_id, first) = (
+            header.get_u32_le(),
+            header.get_u64_le(),
+            header.get_u64_le(),
+        );
         (crc32fast::hash(bytes.get(8..end)?) == checksum && count > 0).then(|| Self {
             sender_id,
             first,
@@ -86,14 +93,24 @@ impl Writer {
     /// Names sort by when the sender started, then by number, which is the order to send them in.
     pub fn create(folder: &Path, started_ms: i64, sender_id: u64, first: u64) -> io::Result<Self> {
         create_folder(folder)?;
-        let path = folder.join(format!("{started_ms:013}-{sender_id:016x}-{first:020}.{EXTENSION}"));
+        let path = folder.join(format!(
+            "{started_ms:013}-{sender_id:016x}-{first:020}.{EXTENSION}"
+        ));
         // It gets its name once it is locked, or an uplink could take it for abandoned and delete it.
         let unnamed = path.with_extension("new");
-        let file = File::options().append(true).create(true).mode(0o600).open(&unnamed)?;
+        let file = File::options()
+            .append(true)
+            .create(true)
+            .mode(0o600)
+            .open(&unnamed)?;
         // Some network file systems have no locks. Spooling matters more than excluding a second uplink there.
         let _ = file.try_lock();
         fs::rename(&unnamed, &path)?;
-        Ok(Self { file, path, size: 0 })
+        Ok(Self {
+            file,
+            path,
+            size: 0,
+        })
     }
 
     pub fn path(&self) -> &Path {
@@ -126,7 +143,8 @@ pub fn create_folder(folder: &Path) -> io::Result<()> {
 
 /// Whether no process is writing to it any more.
 pub fn is_closed(path: &Path) -> bool {
-    File::open(path).is_ok_and(|file| !matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
+    File::open(path)
+        .is_ok_and(|file| !matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
 }
 
 /// A segment's whole records, and the number of damaged bytes around them.

@@ -26,16 +26,35 @@ fn space(_: &Path) -> io::Result<(u64, u64)> {
 
 fn spool(folder: &Path, id: u64) -> Spool {
     // Processes of one test would otherwise start in the same millisecond.
-    Spool { started_ms: id as i64, ..Spool::new(folder.into(), LIMIT, Sender { id, ..Sender::default() }) }
+    Spool {
+        started_ms: id as i64,
+        ..Spool::new(
+            folder.into(),
+            LIMIT,
+            Sender {
+                id,
+                ..Sender::default()
+            },
+        )
+    }
 }
 
 /// An event that shows its own number.
 fn event(number: u64, bytes: usize) -> Event {
-    Event { time_ms: number as i64, kind: Some(Kind::JobEnd(JobRow { name: vec![b'x'; bytes], ..JobRow::default() })) }
+    Event {
+        time_ms: number as i64,
+        kind: Some(Kind::JobEnd(JobRow {
+            name: vec![b'x'; bytes],
+            ..JobRow::default()
+        })),
+    }
 }
 
 fn folder_bytes(folder: &Path) -> u64 {
-    fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().metadata().unwrap().len()).sum()
+    fs::read_dir(folder)
+        .unwrap()
+        .map(|entry| entry.unwrap().metadata().unwrap().len())
+        .sum()
 }
 
 #[derive(Clone, Debug)]
@@ -73,16 +92,31 @@ impl Aggregator {
         for record in records {
             let batch = Batch::decode(record.batch).unwrap();
             let number = self.numbers.entry(record.sender_id).or_default();
-            assert!(batch.first_number <= *number + 1, "{} came after {number}", batch.first_number);
-            let times = batch.events.iter().map(|event| Event::decode(&**event).unwrap().time_ms as u64);
-            assert!(times.zip(batch.first_number..).all(|(time, number)| time == number));
+            assert!(
+                batch.first_number <= *number + 1,
+                "{} came after {number}",
+                batch.first_number
+            );
+            let times = batch
+                .events
+                .iter()
+                .map(|event| Event::decode(&**event).unwrap().time_ms as u64);
+            assert!(
+                times
+                    .zip(batch.first_number..)
+                    .all(|(time, number)| time == number)
+            );
             *number = (*number).max(batch.first_number + batch.events.len() as u64 - 1);
             self.unanswered.push((record.sender_id, *number));
         }
     }
 
     fn answer(&mut self, spool: &Spool) {
-        assert!(self.unanswered.drain(..).all(|(sender, number)| spool.acknowledge(sender, number)));
+        assert!(
+            self.unanswered
+                .drain(..)
+                .all(|(sender, number)| spool.acknowledge(sender, number))
+        );
     }
 
     fn drain(&mut self, spool: &Spool, keeper: &mut Keeper) {
@@ -98,7 +132,13 @@ impl Aggregator {
 }
 
 /// Runs one process, and returns the last number that must survive its sudden end.
-fn live(folder: &Path, id: u64, steps: &[Step], aggregator: &mut Aggregator, survives: bool) -> u64 {
+fn live(
+    folder: &Path,
+    id: u64,
+    steps: &[Step],
+    aggregator: &mut Aggregator,
+    survives: bool,
+) -> u64 {
     let spool = spool(folder, id);
     let mut keeper = Keeper::new(&spool, space);
     keeper.tidy();
@@ -107,7 +147,11 @@ fn live(folder: &Path, id: u64, steps: &[Step], aggregator: &mut Aggregator, sur
     for step in steps {
         match *step {
             Step::Append { events, bytes } if spool.room() != Room::Nothing => {
-                numbered = spool.append((1..=events).map(|offset| event(numbered + offset, bytes)).collect());
+                numbered = spool.append(
+                    (1..=events)
+                        .map(|offset| event(numbered + offset, bytes))
+                        .collect(),
+                );
             }
             Step::Append { .. } => {}
             Step::Write => drop(keeper.write()),
@@ -118,8 +162,13 @@ fn live(folder: &Path, id: u64, steps: &[Step], aggregator: &mut Aggregator, sur
             Step::DiskFull(full) => DISK_FULL.set(full),
         }
         let state = spool.state();
-        assert!(folder_bytes(folder) <= LIMIT && state.queue_bytes < FULL_BYTES + CACHE_BYTES + 2 * MIB);
-        assert_eq!(state.unwritten_bytes, state.after(state.written).map(Record::size).sum::<u64>());
+        assert!(
+            folder_bytes(folder) <= LIMIT && state.queue_bytes < FULL_BYTES + CACHE_BYTES + 2 * MIB
+        );
+        assert_eq!(
+            state.unwritten_bytes,
+            state.after(state.written).map(Record::size).sum::<u64>()
+        );
     }
     if survives {
         aggregator.drain(&spool, &mut keeper);
@@ -189,9 +238,19 @@ fn narrows_to_job_ends_at_half_the_limit_and_then_to_nothing() {
         rooms.push((spool.room(), folder_bytes(folder.path()) > LIMIT / 2));
     }
     rooms.dedup();
-    assert_eq!(rooms, [(Room::Everything, false), (Room::JobEnds, true), (Room::Nothing, true)]);
+    assert_eq!(
+        rooms,
+        [
+            (Room::Everything, false),
+            (Room::JobEnds, true),
+            (Room::Nothing, true)
+        ]
+    );
     Aggregator::default().drain(&spool, &mut keeper);
-    assert_eq!((spool.acknowledged(), spool.room()), (number, Room::Everything));
+    assert_eq!(
+        (spool.acknowledged(), spool.room()),
+        (number, Room::Everything)
+    );
 }
 
 #[test]

@@ -42,6 +42,8 @@ impl Decoder for Encoded {
     type Error = Status;
 
     fn decode(&mut self, buffer: &mut DecodeBuf<'_>) -> Result<Option<Ack>, Status> {
-        Ack::decode(buffer).map(Some).map_err(|error| Status::internal(error.to_string()))
+        Ack::decode(buffer)
+            .map(Some)
+            .map_err(|error| Status::internal(error.to_string()))
     }
 }

@@ -17,17 +17,27 @@ const KEEP_ALIVE: Duration = Duration::from_secs(120);
 pub async fn open(options: &Options) -> Result<(Channel, MetadataMap), Failure> {
     match options.server.as_ref().ok_or("server= is wrong")? {
         Server::Unix(path) => {
-            let channel = Endpoint::from_shared(format!("unix://{}", path.display()))?.connect().await?;
+            let channel = Endpoint::from_shared(format!("unix://{}", path.display()))?
+                .connect()
+                .await?;
             Ok((channel, MetadataMap::new()))
         }
         Server::Https(address) => {
             // A hung disk or munged must not keep the uplink from giving up and trying again.
             let (credentials, address) = (options.credentials.clone(), address.clone());
-            let prepare = move || Ok::<_, Failure>((credentials.endpoint(&address)?, credentials.authorization()?));
+            let prepare = move || {
+                Ok::<_, Failure>((
+                    credentials.endpoint(&address)?,
+                    credentials.authorization()?,
+                ))
+            };
             let (endpoint, authorization) = tokio::task::spawn_blocking(prepare).await??;
             let mut headers = MetadataMap::new();
             headers.insert("authorization", authorization);
-            Ok((endpoint.tcp_keepalive(Some(KEEP_ALIVE)).connect().await?, headers))
+            Ok((
+                endpoint.tcp_keepalive(Some(KEEP_ALIVE)).connect().await?,
+                headers,
+            ))
         }
     }
 }

@@ -47,17 +47,29 @@ pub trait Client: Send + Sync + 'static {
 /// Starts the threads that keep the spool on disk, read it and send it.
 pub fn start(options: Options, spool: Arc<Spool>, client: Arc<dyn Client>) {
     let kept = spool.clone();
-    os::spawn("spulse-spool", move || Keeper::new(&kept, os::disk_space).run());
-    let Some(address) = options.server.as_ref().map(connect::address) else { return };
+    os::spawn("spulse-spool", move || {
+        Keeper::new(&kept, os::disk_space).run()
+    });
+    let Some(address) = options.server.as_ref().map(connect::address) else {
+        return;
+    };
 
     // Reading has a thread of its own, so that heartbeats go on while the disk hangs.
     let connections = Arc::new(crossbeam_channel::bounded::<mpsc::Sender<Bytes>>(1));
     let (read, offered) = (spool.clone(), connections.1.clone());
-    os::spawn("spulse-feed", move || offered.iter().for_each(|connection| feed(&read, &connection)));
+    os::spawn("spulse-feed", move || {
+        offered
+            .iter()
+            .for_each(|connection| feed(&read, &connection))
+    });
 
     os::spawn("spulse-uplink", move || {
         // Thousands of nodes must not storm an aggregator that is coming back; one controller can't.
-        let longest = Duration::from_secs(if spool.sender().role() == Role::Controller { 2 } else { 30 });
+        let longest = Duration::from_secs(if spool.sender().role() == Role::Controller {
+            2
+        } else {
+            30
+        });
         let offer = |connection| {
             while connections.1.try_recv().is_ok() {}
             let _ = connections.0.try_send(connection);
@@ -67,8 +79,15 @@ pub fn start(options: Options, spool: Arc<Spool>, client: Arc<dyn Client>) {
             let began = Instant::now();
             let cause = describe(&*connection(&options, &spool, &*client, offer));
             let remedy = "Events wait in the spool; check that spulse serve is running there";
-            status::raise(Topic::Uplink, format!("can't deliver to the aggregator at {address}: {cause}. {remedy}"));
-            retry = if began.elapsed() > longest { FIRST_RETRY } else { longest.min(retry * 2) };
+            status::raise(
+                Topic::Uplink,
+                format!("can't deliver to the aggregator at {address}: {cause}. {remedy}"),
+            );
+            retry = if began.elapsed() > longest {
+                FIRST_RETRY
+            } else {
+                longest.min(retry * 2)
+            };
             thread::sleep(retry.mul_f64(0.5 + (status::random() % 512) as f64 / 1024.0));
         }
     });
@@ -92,7 +111,10 @@ fn connection(
     client: &dyn Client,
     offer: impl FnOnce(mpsc::Sender<Bytes>),
 ) -> Failure {
-    let runtime = match tokio::runtime::Builder::new_current_thread().enable_all().thread_name("spulse-resolve").build()
+    let runtime = match tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .thread_name("spulse-resolve")
+        .build()
     {
         Ok(runtime) => runtime,
         Err(error) => return error.into(),
@@ -112,19 +134,31 @@ fn connection(
         let acks = async {
             let mut grpc = Grpc::new(channel).max_decoding_message_size(MAX_ACK_BYTES);
             grpc.ready().await?;
-            let call =
-                grpc.streaming(request, PathAndQuery::from_static("/spulse.ingest.v1.Ingest/Send"), codec::Encoded);
-            let mut acks = time::timeout(PATIENCE, call).await.map_err(|_| "it does not answer")??.into_inner();
+            let call = grpc.streaming(
+                request,
+                PathAndQuery::from_static("/spulse.ingest.v1.Ingest/Send"),
+                codec::Encoded,
+            );
+            let mut acks = time::timeout(PATIENCE, call)
+                .await
+                .map_err(|_| "it does not answer")??
+                .into_inner();
             let mut answered = 0;
             loop {
                 let owed = sent.load(Relaxed) > answered;
                 let ack = match time::timeout(PATIENCE, acks.message()).await {
                     Ok(ack) => ack?.ok_or("it closed the stream")?,
-                    Err(_) if owed => return Err::<std::convert::Infallible, Failure>("it does not answer".into()),
+                    Err(_) if owed => {
+                        return Err::<std::convert::Infallible, Failure>(
+                            "it does not answer".into(),
+                        );
+                    }
                     Err(_) => continue,
                 };
                 answered += 1;
-                if answered > sent.load(Relaxed) || !spool.acknowledge(ack.sender_id, ack.synced_number) {
+                if answered > sent.load(Relaxed)
+                    || !spool.acknowledge(ack.sender_id, ack.synced_number)
+                {
                     return Err("it acknowledged what was never sent".into());
                 }
                 if answered == 1 {
@@ -144,11 +178,19 @@ fn connection(
     failure
 }
 
-async fn heartbeats(spool: &Spool, client: &dyn Client, batches: &mpsc::Sender<Bytes>) -> std::convert::Infallible {
+async fn heartbeats(
+    spool: &Spool,
+    client: &dyn Client,
+    batches: &mpsc::Sender<Bytes>,
+) -> std::convert::Infallible {
     loop {
         // The place in the queue comes first, so that the health is fresh when it goes.
         if let (Ok(place), Some(health)) = (batches.reserve().await, client.health()) {
-            let heartbeat = Batch { sender: Some(spool.sender().clone()), health: Some(health), ..Batch::default() };
+            let heartbeat = Batch {
+                sender: Some(spool.sender().clone()),
+                health: Some(health),
+                ..Batch::default()
+            };
             place.send(heartbeat.encode_to_vec().into());
         }
         time::sleep(HEARTBEAT_EVERY).await;

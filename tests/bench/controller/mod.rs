@@ -15,7 +15,12 @@ use site::Site;
 
 pub fn run(scale: f64) {
     let site = Site::start(scale);
-    let Site { cluster, jobs, nodes, users } = &site;
+    let Site {
+        cluster,
+        jobs,
+        nodes,
+        users,
+    } = &site;
     let slurm = cluster.run("sinfo -V");
     let caption = format!("{jobs} pending jobs, {nodes} nodes and {users} users on {slurm}.");
     table(&caption, &["What", "Spulse", "Rival", "Target", "Met"]);
@@ -26,20 +31,42 @@ pub fn run(scale: f64) {
 
 /// A line of the table. `met` is empty where there is no target to meet.
 fn row(what: &str, ours: &str, rival: &str, target: &str, met: Option<bool>) {
-    measure::row(&[what, ours, rival, target, met.map_or("", |met| if met { "yes" } else { "**no**" })]);
+    measure::row(&[
+        what,
+        ours,
+        rival,
+        target,
+        met.map_or("", |met| if met { "yes" } else { "**no**" }),
+    ]);
 }
 
 /// A time that should be `factor` times less than a rival's.
 fn ratio_row(what: &str, ours: f64, (rival, theirs): (&str, f64), factor: f64) {
     let ratio = theirs / ours;
-    let (times, direction) = if ratio < 1.0 { (1.0 / ratio, "more") } else { (ratio, "less") };
+    let (times, direction) = if ratio < 1.0 {
+        (1.0 / ratio, "more")
+    } else {
+        (ratio, "less")
+    };
     let ours = format!("{}, {} times {direction}", duration(ours), figure(times));
-    row(what, &ours, &format!("{rival}, {}", duration(theirs)), &format!("{factor} times less"), Some(ratio >= factor));
+    row(
+        what,
+        &ours,
+        &format!("{rival}, {}", duration(theirs)),
+        &format!("{factor} times less"),
+        Some(ratio >= factor),
+    );
 }
 
 /// A figure that should stay under a limit.
 fn limit_row(what: &str, ours: f64, rival: &str, limit: f64, show: fn(f64) -> String) {
-    row(what, &show(ours), rival, &format!("under {}", show(limit)), Some(ours < limit));
+    row(
+        what,
+        &show(ours),
+        rival,
+        &format!("under {}", show(limit)),
+        Some(ours < limit),
+    );
 }
 
 fn percent(share: f64) -> String {

@@ -31,10 +31,17 @@ impl Site {
         let mut builder = Cluster::builder()
             .nodes("live", 2, "CPUs=64 RealMemory=256000")
             .phantom_nodes("c", 16, "CPUs=64 RealMemory=256000 Features=ib,avx512")
-            .phantom_nodes("cloud", nodes as u32 - 18, "CPUs=64 RealMemory=256000 Features=ib,avx512 State=CLOUD")
+            .phantom_nodes(
+                "cloud",
+                nodes as u32 - 18,
+                "CPUs=64 RealMemory=256000 Features=ib,avx512 State=CLOUD",
+            )
             .partition("live", "Nodes=live[1-2]")
             .partition("all", "Nodes=ALL")
-            .conf(&format!("MaxJobCount={}\nSchedulerParameters=defer", 2 * jobs + 100_000))
+            .conf(&format!(
+                "MaxJobCount={}\nSchedulerParameters=defer",
+                2 * jobs + 100_000
+            ))
             .conf("SlurmctldDebug=error\nDebugFlags=NO_CONF_HASH")
             .wrap("slurmctld", spy::WRAPPER);
         if artifacts::slurm_release() < (23, 2) {
@@ -52,13 +59,23 @@ impl Site {
         cluster.add_users((0..users).map(|n| format!("user{n}")));
         spy::install(&cluster);
         cluster.write("load.c", include_str!("load.c"));
-        let prefix = artifacts::find("scontrol").ancestors().nth(2).unwrap().display().to_string();
+        let prefix = artifacts::find("scontrol")
+            .ancestors()
+            .nth(2)
+            .unwrap()
+            .display()
+            .to_string();
         cluster.run(&format!(
             "cc -O2 -Wall -Wextra -Werror -o ../bin/load ../load.c -I{prefix}/include \
              -L{prefix}/lib -Wl,-rpath,{prefix}/lib -lslurm"
         ));
         cluster.boot();
-        let site = Self { cluster, jobs, nodes, users };
+        let site = Self {
+            cluster,
+            jobs,
+            nodes,
+            users,
+        };
         let took = site.load("fill", jobs);
         eprintln!("Submitted {jobs} jobs in {took:.0} s");
         let c = &site.cluster;
@@ -71,10 +88,23 @@ impl Site {
     /// One view of the cluster from those endpoints.
     pub fn scrape_slurm(&self) {
         let conf = self.cluster.read("slurm.conf");
-        let port = conf.lines().find_map(|line| line.strip_prefix("SlurmctldPort=")).expect("the harness sets it");
-        for path in ["jobs", "jobs-users-accts", "nodes", "partitions", "scheduler"] {
-            let (status, body) = http_get(&format!("http://127.0.0.1:{port}/metrics/{path}"), &[]).unwrap();
-            assert!(status == 200 && body.contains("slurm_"), "{path}: {status} {body}");
+        let port = conf
+            .lines()
+            .find_map(|line| line.strip_prefix("SlurmctldPort="))
+            .expect("the harness sets it");
+        for path in [
+            "jobs",
+            "jobs-users-accts",
+            "nodes",
+            "partitions",
+            "scheduler",
+        ] {
+            let (status, body) =
+                http_get(&format!("http://127.0.0.1:{port}/metrics/{path}"), &[]).unwrap();
+            assert!(
+                status == 200 && body.contains("slurm_"),
+                "{path}: {status} {body}"
+            );
         }
     }
 

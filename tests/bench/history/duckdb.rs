@@ -34,9 +34,21 @@ impl<'a> DuckDb<'a> {
              'Elapsed': 'TEXT', 'Timelimit': 'TEXT'}});",
             log.display()
         );
-        let seconds = timings(&DuckDb { sandbox, file: loaded.clone() }.run(&load))[0];
-        let duckdb = DuckDb { sandbox, file: typed };
-        duckdb.run(&format!("ATTACH '{}' AS loaded (READ_ONLY); {TYPED};", loaded.display()));
+        let seconds = timings(
+            &DuckDb {
+                sandbox,
+                file: loaded.clone(),
+            }
+            .run(&load),
+        )[0];
+        let duckdb = DuckDb {
+            sandbox,
+            file: typed,
+        };
+        duckdb.run(&format!(
+            "ATTACH '{}' AS loaded (READ_ONLY); {TYPED};",
+            loaded.display()
+        ));
         std::fs::remove_file(loaded).unwrap();
         (duckdb, seconds)
     }
@@ -48,18 +60,31 @@ impl<'a> DuckDb<'a> {
     /// The median seconds of a query once its columns are in memory, and the sum of its column `m0`.
     pub fn time(&self, sql: &str, runs: usize) -> (f64, f64) {
         let timed = format!("{sql};\n").repeat(runs);
-        let output = self.run(&format!("SELECT coalesce(sum(m0), 0) FROM ({sql});\n.mode trash\n.timer on\n{timed}"));
-        (median(timings(&output)), output.lines().next().unwrap().parse().unwrap())
+        let output = self.run(&format!(
+            "SELECT coalesce(sum(m0), 0) FROM ({sql});\n.mode trash\n.timer on\n{timed}"
+        ));
+        (
+            median(timings(&output)),
+            output.lines().next().unwrap().parse().unwrap(),
+        )
     }
 
     fn run(&self, script: &str) -> String {
         let script = self.sandbox.write("script.sql", script);
-        self.sandbox.run(&format!("duckdb -bail -csv -noheader {} < {}", self.file.display(), script.display()))
+        self.sandbox.run(&format!(
+            "duckdb -bail -csv -noheader {} < {}",
+            self.file.display(),
+            script.display()
+        ))
     }
 }
 
 /// Its timer counts whole milliseconds.
 fn timings(output: &str) -> Vec<f64> {
-    let times = output.lines().filter_map(|line| line.strip_prefix("Run Time (s): real ")?.split(' ').next());
-    times.map(|time| time.parse::<f64>().unwrap().max(0.001)).collect()
+    let times = output
+        .lines()
+        .filter_map(|line| line.strip_prefix("Run Time (s): real ")?.split(' ').next());
+    times
+        .map(|time| time.parse::<f64>().unwrap().max(0.001))
+        .collect()
 }

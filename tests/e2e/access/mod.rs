@@ -26,7 +26,9 @@ fn configure_tls(sandbox: &Sandbox, port: u16, rest: &str) -> String {
 
 /// Makes a token, keeps it in the file of its name too, and returns it.
 fn token(sandbox: &Sandbox, name: &str, cluster: &str, allow: &str) -> String {
-    let secret = sandbox.run(&format!("spulse token create {name} --cluster {cluster} --allow {allow}"));
+    let secret = sandbox.run(&format!(
+        "spulse token create {name} --cluster {cluster} --allow {allow}"
+    ));
     sandbox.write(name, format!("{secret}\n"));
     secret
 }
@@ -35,7 +37,11 @@ fn token(sandbox: &Sandbox, name: &str, cluster: &str, allow: &str) -> String {
 fn get_as(sandbox: &Sandbox, token: &str, user: &str, path: &str) -> (u16, String) {
     let bearer = format!("Bearer {token}");
     let headers = [("Authorization", &*bearer), ("X-Forwarded-User", user)];
-    http_get(&sandbox.url(path), &headers[..1 + usize::from(!user.is_empty())]).unwrap()
+    http_get(
+        &sandbox.url(path),
+        &headers[..1 + usize::from(!user.is_empty())],
+    )
+    .unwrap()
 }
 
 /// A running `spulse events --follow`.
@@ -46,9 +52,20 @@ impl Follower {
     fn start(sandbox: &Sandbox, shell: Shell, name: &str, options: &str) -> Self {
         let file = File::create(sandbox.path(name)).unwrap();
         let mut command = shell.command("sh");
-        command.args(["-c", &format!("exec spulse events --job 1 --follow --format json {options}")]);
-        let follower = Follower(command.stdout(Stdio::from(file.try_clone().unwrap())).stderr(file).spawn().unwrap());
-        wait_until(&format!("{name} to get an event"), || sandbox.read(name).contains("\"kind\""));
+        command.args([
+            "-c",
+            &format!("exec spulse events --job 1 --follow --format json {options}"),
+        ]);
+        let follower = Follower(
+            command
+                .stdout(Stdio::from(file.try_clone().unwrap()))
+                .stderr(file)
+                .spawn()
+                .unwrap(),
+        );
+        wait_until(&format!("{name} to get an event"), || {
+            sandbox.read(name).contains("\"kind\"")
+        });
         follower
     }
 }

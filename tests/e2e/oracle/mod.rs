@@ -15,16 +15,27 @@ pub struct Series(BTreeMap<(String, BTreeMap<String, String>), f64>);
 
 impl Series {
     fn add(&mut self, name: &str, labels: Labels, value: f64) {
-        let labels = labels.iter().map(|&(key, value)| (key.into(), value.into())).collect();
+        let labels = labels
+            .iter()
+            .map(|&(key, value)| (key.into(), value.into()))
+            .collect();
         *self.0.entry((name.into(), labels)).or_default() += value;
     }
 
     /// Our series of these families. Each must be a gauge, appear once, and name the cluster.
     fn ours(metrics: &Metrics, families: &BTreeSet<String>) -> Self {
         let mut series = Self::default();
-        for sample in metrics.samples.iter().filter(|sample| families.contains(&sample.name)) {
+        for sample in metrics
+            .samples
+            .iter()
+            .filter(|sample| families.contains(&sample.name))
+        {
             let mut labels = sample.labels.clone();
-            assert_eq!(labels.remove("cluster").as_deref(), Some("test"), "{sample:?}");
+            assert_eq!(
+                labels.remove("cluster").as_deref(),
+                Some("test"),
+                "{sample:?}"
+            );
             assert_eq!(metrics.types[&sample.name], "gauge", "{sample:?}");
             let earlier = series.0.insert((sample.name.clone(), labels), sample.value);
             assert_eq!(earlier, None, "{sample:?} appears twice");
@@ -35,7 +46,10 @@ impl Series {
 
 /// The names of the standard set.
 pub fn standard_families() -> BTreeSet<String> {
-    state::families().into_iter().chain(sdiag::families()).collect()
+    state::families()
+        .into_iter()
+        .chain(sdiag::families())
+        .collect()
 }
 
 /// Waits until every standard family about jobs, nodes, reservations and fair share equals what
@@ -56,10 +70,18 @@ pub fn assert_state_agrees(c: &Cluster) -> Metrics {
                 _ => false,
             };
             if !same {
-                differences += &format!("\n{key:?}: ours {:?}, Slurm's {:?}", ours.get(key), theirs.get(key));
+                differences += &format!(
+                    "\n{key:?}: ours {:?}, Slurm's {:?}",
+                    ours.get(key),
+                    theirs.get(key)
+                );
             }
         }
-        if differences.is_empty() { Ok(metrics) } else { Err(differences) }
+        if differences.is_empty() {
+            Ok(metrics)
+        } else {
+            Err(differences)
+        }
     })
 }
 
@@ -67,23 +89,33 @@ pub fn assert_state_agrees(c: &Cluster) -> Metrics {
 pub fn rows<const N: usize>(c: &Cluster, line: &str) -> Vec<[String; N]> {
     let split = |row: &str| {
         let fields: Vec<_> = row.split('|').map(String::from).take(N).collect();
-        fields.try_into().unwrap_or_else(|_| panic!("`{line}` printed {row:?}"))
+        fields
+            .try_into()
+            .unwrap_or_else(|_| panic!("`{line}` printed {row:?}"))
     };
     c.run(line).lines().map(split).collect()
 }
 
 /// A comma-separated list in the order that labels have it.
 pub fn sorted(list: &str) -> String {
-    let words: BTreeSet<_> = list.split(',').map(|word| word.trim_end_matches('*')).collect();
+    let words: BTreeSet<_> = list
+        .split(',')
+        .map(|word| word.trim_end_matches('*'))
+        .collect();
     Vec::from_iter(words).join(",")
 }
 
 #[track_caller]
 fn number(text: &str) -> f64 {
-    text.trim().parse().unwrap_or_else(|_| panic!("{text:?} is not a number"))
+    text.trim()
+        .parse()
+        .unwrap_or_else(|_| panic!("{text:?} is not a number"))
 }
 
 /// `prefix` joined to each of the words.
 fn names(prefix: &str, words: &str) -> Vec<String> {
-    words.split_whitespace().map(|word| format!("{prefix}{word}")).collect()
+    words
+        .split_whitespace()
+        .map(|word| format!("{prefix}{word}"))
+        .collect()
 }

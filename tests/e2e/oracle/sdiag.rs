@@ -17,9 +17,21 @@ const GAUGES: [(&str, &str, &str); 12] = [
     ("backfill_last_cycle", "Backfilling", "Last cycle:"),
     ("backfill_mean_cycle", "Backfilling", "Mean cycle"),
     ("backfill_depth_mean", "Backfilling", "Depth Mean:"),
-    ("backfilled_jobs_since_start_total", "Backfilling", "Total backfilled jobs (since last slurm"),
-    ("backfilled_jobs_since_cycle_total", "Backfilling", "Total backfilled jobs (since last stats"),
-    ("backfilled_heterogeneous_total", "Backfilling", "Total backfilled heterogeneous"),
+    (
+        "backfilled_jobs_since_start_total",
+        "Backfilling",
+        "Total backfilled jobs (since last slurm",
+    ),
+    (
+        "backfilled_jobs_since_cycle_total",
+        "Backfilling",
+        "Total backfilled jobs (since last stats",
+    ),
+    (
+        "backfilled_heterogeneous_total",
+        "Backfilling",
+        "Total backfilled heterogeneous",
+    ),
 ];
 
 pub fn families() -> BTreeSet<String> {
@@ -29,7 +41,10 @@ pub fn families() -> BTreeSet<String> {
 
 fn rpc_families() -> BTreeSet<String> {
     let words = "stats stats_avg_time stats_total_time";
-    names("slurm_rpc_", words).into_iter().chain(names("slurm_user_rpc_", words)).collect()
+    names("slurm_rpc_", words)
+        .into_iter()
+        .chain(names("slurm_user_rpc_", words))
+        .collect()
 }
 
 /// Each scheduler gauge must take a value that sdiag has shown. Each RPC figure must lie between
@@ -62,7 +77,9 @@ pub fn assert_statistics_agree(c: &Cluster) {
                 None => before <= value && value <= after,
             };
             if !right {
-                return Err(format!("{key:?} is {value:?}; sdiag went from {before:?} to {after:?}"));
+                return Err(format!(
+                    "{key:?} is {value:?}; sdiag went from {before:?} to {after:?}"
+                ));
             }
         }
         Ok(())
@@ -85,8 +102,15 @@ fn rpcs(text: &str) -> Series {
             table = ("slurm_user_rpc_stats", "user");
         } else if line.contains("total_time:") {
             let labels = [(table.1, line.split('(').next().unwrap().trim())];
-            for (suffix, key) in [("", "count:"), ("_avg_time", "ave_time:"), ("_total_time", "total_time:")] {
-                let value = line.split(' ').find_map(|word| word.strip_prefix(key)).unwrap();
+            for (suffix, key) in [
+                ("", "count:"),
+                ("_avg_time", "ave_time:"),
+                ("_total_time", "total_time:"),
+            ] {
+                let value = line
+                    .split(' ')
+                    .find_map(|word| word.strip_prefix(key))
+                    .unwrap();
                 series.add(&format!("{}{suffix}", table.0), &labels, number(value));
             }
         }

@@ -14,11 +14,20 @@ pub fn families() -> BTreeSet<String> {
     let groups = [
         names("slurm_queue_", JOB_STATES),
         names("slurm_cores_", JOB_STATES),
-        names("slurm_user_", "jobs_pending jobs_running jobs_suspended cpus_running"),
+        names(
+            "slurm_user_",
+            "jobs_pending jobs_running jobs_suspended cpus_running",
+        ),
         names("slurm_nodes_", &format!("{NODE_STATES} total")),
-        names("slurm_node_", "status cpu_alloc cpu_idle cpu_other cpu_total mem_alloc mem_total"),
+        names(
+            "slurm_node_",
+            "status cpu_alloc cpu_idle cpu_other cpu_total mem_alloc mem_total",
+        ),
         names("slurm_gpus_", "alloc idle other total utilization"),
-        names("slurm_reservation_", "info start_time_seconds end_time_seconds node_count core_count"),
+        names(
+            "slurm_reservation_",
+            "info start_time_seconds end_time_seconds node_count core_count",
+        ),
         names("slurm_account_", "fairshare"),
     ];
     groups.into_iter().flatten().collect()
@@ -36,13 +45,18 @@ pub fn read(c: &Cluster) -> Series {
 }
 
 fn jobs(c: &Cluster, series: &mut Series) {
-    for [state, user, partition, cpus, reason] in rows(c, "squeue -h -a -r -t all -o '%T|%u|%P|%C|%r'") {
+    for [state, user, partition, cpus, reason] in
+        rows(c, "squeue -h -a -r -t all -o '%T|%u|%P|%C|%r'")
+    {
         let (state, partition, cpus) = (state.to_lowercase(), sorted(&partition), number(&cpus));
         let mut labels = vec![("user", user.as_str()), ("partition", &partition)];
         if state == "pending" {
             labels.push(("reason", reason_code(&reason)));
         }
-        if JOB_STATES.split_whitespace().any(|standard| standard == state) {
+        if JOB_STATES
+            .split_whitespace()
+            .any(|standard| standard == state)
+        {
             series.add(&format!("slurm_queue_{state}"), &labels, 1.0);
             series.add(&format!("slurm_cores_{state}"), &labels, cpus);
         }
@@ -70,21 +84,41 @@ fn nodes(c: &Cluster, series: &mut Series) {
     // sinfo prints a node once for each of its partitions.
     let mut nodes = BTreeMap::<_, (Vec<_>, _)>::new();
     for [node, partition, rest @ ..] in rows::<9>(c, line) {
-        nodes.entry(node).or_insert((Vec::new(), rest)).0.push(partition);
+        nodes
+            .entry(node)
+            .or_insert((Vec::new(), rest))
+            .0
+            .push(partition);
     }
     let mut gpus = [0.0; 4];
-    for (node, (partitions, [status, cpus, memory, used_memory, features, gres, used_gres])) in nodes {
+    for (node, (partitions, [status, cpus, memory, used_memory, features, gres, used_gres])) in
+        nodes
+    {
         let partition = sorted(&partitions.join(","));
-        let labels = [("node", node.as_str()), ("status", &status), ("partition", &partition)];
+        let labels = [
+            ("node", node.as_str()),
+            ("status", &status),
+            ("partition", &partition),
+        ];
         series.add("slurm_node_status", &labels, 1.0);
-        for (part, count) in ["alloc", "idle", "other", "total"].iter().zip(cpus.split('/')) {
+        for (part, count) in ["alloc", "idle", "other", "total"]
+            .iter()
+            .zip(cpus.split('/'))
+        {
             series.add(&format!("slurm_node_cpu_{part}"), &labels, number(count));
         }
         series.add("slurm_node_mem_alloc", &labels, number(&used_memory));
         series.add("slurm_node_mem_total", &labels, number(&memory));
 
-        let features = if features == "(null)" { "null".into() } else { sorted(&features) };
-        let labels = [("partition", partition.as_str()), ("active_feature_set", &features)];
+        let features = if features == "(null)" {
+            "null".into()
+        } else {
+            sorted(&features)
+        };
+        let labels = [
+            ("partition", partition.as_str()),
+            ("active_feature_set", &features),
+        ];
         let state = node_state(&status);
         for name in NODE_STATES.split(' ').chain(["total"]) {
             let counts = name == state || name == "total";
@@ -93,7 +127,11 @@ fn nodes(c: &Cluster, series: &mut Series) {
 
         let (total, used) = (gpu_count(&gres), gpu_count(&used_gres));
         gpus[0] += used;
-        gpus[if ["down", "drain"].contains(&state) { 2 } else { 1 }] += total - used;
+        gpus[if ["down", "drain"].contains(&state) {
+            2
+        } else {
+            1
+        }] += total - used;
         gpus[3] += total;
     }
     for (part, count) in ["alloc", "idle", "other", "total"].iter().zip(gpus) {
@@ -124,14 +162,28 @@ fn gpu_count(gres: &str) -> f64 {
     let gres = gres.replace("(null)", "");
     let plain: String = gres.split(['(', ')']).step_by(2).collect();
     let entries = plain.split(',').filter(|entry| entry.starts_with("gpu:"));
-    entries.map(|entry| number(entry.rsplit(':').next().unwrap())).sum()
+    entries
+        .map(|entry| number(entry.rsplit(':').next().unwrap()))
+        .sum()
 }
 
 fn reservations(c: &Cluster, series: &mut Series) {
     let text = c.run("SLURM_TIME_FORMAT=%s scontrol -o show reservation");
-    for line in text.lines().filter(|line| line.starts_with("ReservationName=")) {
-        let fields: BTreeMap<_, _> = line.split(' ').filter_map(|field| field.split_once('=')).collect();
-        let field = |key| if fields[key] == "(null)" { "" } else { fields[key] };
+    for line in text
+        .lines()
+        .filter(|line| line.starts_with("ReservationName="))
+    {
+        let fields: BTreeMap<_, _> = line
+            .split(' ')
+            .filter_map(|field| field.split_once('='))
+            .collect();
+        let field = |key| {
+            if fields[key] == "(null)" {
+                ""
+            } else {
+                fields[key]
+            }
+        };
         let labels = [
             ("reservation_name", field("ReservationName")),
             ("state", field("State")),
@@ -147,7 +199,11 @@ fn reservations(c: &Cluster, series: &mut Series) {
             ("node_count", "NodeCnt"),
             ("core_count", "CoreCnt"),
         ] {
-            series.add(&format!("slurm_reservation_{name}"), &labels[..1], number(field(key)));
+            series.add(
+                &format!("slurm_reservation_{name}"),
+                &labels[..1],
+                number(field(key)),
+            );
         }
     }
 }
@@ -156,15 +212,26 @@ fn reservations(c: &Cluster, series: &mut Series) {
 fn fair_share(c: &Cluster, series: &mut Series) {
     let tree = rows::<3>(c, "sshare -a -n -P -o Account,User,FairShare");
     let depth = |account: &str| account.len() - account.trim_start().len();
-    for (index, [account, _, factor]) in tree.iter().enumerate().filter(|(_, row)| row[1].is_empty()) {
-        let below = tree[index + 1..].iter().take_while(|row| depth(&row[0]) > depth(account));
+    for (index, [account, _, factor]) in
+        tree.iter().enumerate().filter(|(_, row)| row[1].is_empty())
+    {
+        let below = tree[index + 1..]
+            .iter()
+            .take_while(|row| depth(&row[0]) > depth(account));
         let factors: Vec<_> = match factor.is_empty() {
-            true => below.filter(|row| !row[1].is_empty()).map(|row| number(&row[2])).collect(),
+            true => below
+                .filter(|row| !row[1].is_empty())
+                .map(|row| number(&row[2]))
+                .collect(),
             false => vec![number(factor)],
         };
         if !factors.is_empty() {
             let mean = factors.iter().sum::<f64>() / factors.len() as f64;
-            series.add("slurm_account_fairshare", &[("account", account.trim())], mean);
+            series.add(
+                "slurm_account_fairshare",
+                &[("account", account.trim())],
+                mean,
+            );
         }
     }
 }

@@ -15,11 +15,23 @@ pub struct Cgroups(Vec<PathBuf>);
 impl Cgroups {
     /// `None` on a machine that has no such controllers, or does not let us use them.
     pub fn new() -> Option<Self> {
-        let (own, mut made) = (fs::read_to_string("/proc/self/cgroup").unwrap(), Cgroups(Vec::new()));
+        let (own, mut made) = (
+            fs::read_to_string("/proc/self/cgroup").unwrap(),
+            Cgroups(Vec::new()),
+        );
         for controller in CONTROLLERS {
-            let is_it = |line: &&str| line.split(':').nth(1).unwrap().split(',').any(|name| name == controller);
+            let is_it = |line: &&str| {
+                line.split(':')
+                    .nth(1)
+                    .unwrap()
+                    .split(',')
+                    .any(|name| name == controller)
+            };
             let path = own.lines().find(is_it)?.splitn(3, ':').nth(2)?;
-            let folder = format!("/sys/fs/cgroup/{controller}{path}/spulse-test-{}", std::process::id());
+            let folder = format!(
+                "/sys/fs/cgroup/{controller}{path}/spulse-test-{}",
+                std::process::id()
+            );
             fs::create_dir(&folder).ok()?;
             made.0.push(folder.into());
         }
@@ -38,8 +50,14 @@ impl Cgroups {
 impl Drop for Cgroups {
     fn drop(&mut self) {
         fn remove(folder: &Path) {
-            let entries = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
-            entries.filter(|path| path.is_dir()).for_each(|path| remove(&path));
+            let entries = fs::read_dir(folder)
+                .into_iter()
+                .flatten()
+                .flatten()
+                .map(|entry| entry.path());
+            entries
+                .filter(|path| path.is_dir())
+                .for_each(|path| remove(&path));
             let _ = fs::remove_dir(folder);
         }
         self.0.iter().for_each(|folder| remove(folder));

@@ -21,10 +21,16 @@ fn main() -> Result<()> {
     // The folder is removed only once every warden has let go of it.
     let folder = File::open(dir)?;
     folder.lock_shared()?;
-    let mut exits = File::options().create(true).append(true).open(Path::new(dir).join("exits"))?;
+    let mut exits = File::options()
+        .create(true)
+        .append(true)
+        .open(Path::new(dir).join("exits"))?;
 
     nix::sys::prctl::set_child_subreaper(true)?;
-    Command::new("sh").args(["-c", command]).stdin(Stdio::null()).spawn()?;
+    Command::new("sh")
+        .args(["-c", command])
+        .stdin(Stdio::null())
+        .spawn()?;
     thread::spawn(|| {
         let _ = io::copy(&mut io::stdin(), &mut io::sink());
         // The children of those killed become ours in turn.
@@ -49,9 +55,15 @@ fn main() -> Result<()> {
 
 fn children() -> impl Iterator<Item = Pid> {
     let parent = format!("\nPPid:\t{}\n", process::id());
-    fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(move |entry| {
-        let pid = entry.file_name().to_str()?.parse().ok()?;
-        let status = fs::read(entry.path().join("status")).ok()?;
-        String::from_utf8_lossy(&status).contains(&parent).then(|| Pid::from_raw(pid))
-    })
+    fs::read_dir("/proc")
+        .into_iter()
+        .flatten()
+        .flatten()
+        .filter_map(move |entry| {
+            let pid = entry.file_name().to_str()?.parse().ok()?;
+            let status = fs::read(entry.path().join("status")).ok()?;
+            String::from_utf8_lossy(&status)
+                .contains(&parent)
+                .then(|| Pid::from_raw(pid))
+        })
 }

@@ -56,9 +56,15 @@ pub fn start(synthetic_attempts: u64) -> Cluster {
         .nodes("cpu", 4, "CPUs=16 RealMemory=64000 Features=avx512,ib")
         .nodes("gpu", 2, "CPUs=8 RealMemory=128000 Gres=gpu:a100:4")
         .nodes("cloud", 2, "CPUs=8 RealMemory=32000 State=CLOUD")
-        .partition("batch", "Nodes=cpu[1-4] Default=YES PriorityTier=2 DefaultTime=5")
+        .partition(
+            "batch",
+            "Nodes=cpu[1-4] Default=YES PriorityTier=2 DefaultTime=5",
+        )
         .partition("gpu", "Nodes=gpu[1-2] DefaultTime=5")
-        .partition("scavenge", "Nodes=cpu[1-4] PriorityTier=1 PreemptMode=REQUEUE DefaultTime=5")
+        .partition(
+            "scavenge",
+            "Nodes=cpu[1-4] PriorityTier=1 PreemptMode=REQUEUE DefaultTime=5",
+        )
         .partition("burst", "Nodes=cloud[1-2] DefaultTime=5 SuspendTime=40")
         .conf(SLURM)
         .script("resume", RESUME)
@@ -66,7 +72,10 @@ pub fn start(synthetic_attempts: u64) -> Cluster {
         .file("spulse.toml", &past.settings)
         .file("spulse.toml", SPULSE)
         .file("divisions.csv", &past.hierarchy)
-        .file("divisions.csv", "physics,Live demo,Physics\nbiology,Live demo,Biology\nvision,Live demo,Vision")
+        .file(
+            "divisions.csv",
+            "physics,Live demo,Physics\nbiology,Live demo,Biology\nvision,Live demo,Vision",
+        )
         .stopped("slurmctld")
         .stopped("cloud1")
         .stopped("cloud2")

@@ -21,10 +21,25 @@ pub struct Past {
 pub fn generate(attempts: u64) -> Past {
     let now = Timestamp::now().as_second();
     let midnight = |days_ago: i64| (now / DAY - days_ago) * DAY;
-    let date = |days_ago| Timestamp::from_second(midnight(days_ago)).unwrap().strftime("%F").to_string();
-    let period = Period { from: midnight(364), to: now };
+    let date = |days_ago| {
+        Timestamp::from_second(midnight(days_ago))
+            .unwrap()
+            .strftime("%F")
+            .to_string()
+    };
+    let period = Period {
+        from: midnight(364),
+        to: now,
+    };
     let (mut text, mut accounts) = (sacct::HEADING.to_owned(), BTreeSet::new());
-    let size = Synthetic { seed: 1, cluster: "synthetic", attempts, users: 160, period }.generate(|attempt| {
+    let size = Synthetic {
+        seed: 1,
+        cluster: "synthetic",
+        attempts,
+        users: 160,
+        period,
+    }
+    .generate(|attempt| {
         sacct::write(&mut text, attempt, sacct::Layout::Full);
         accounts.insert(format!("{},{}\n", attempt.account, place(attempt.group)));
     });
@@ -44,7 +59,11 @@ pub fn generate(attempts: u64) -> Past {
         size.gpus,
         outages.join(", ")
     );
-    Past { sacct: text, settings, hierarchy: format!("account,division,lab\n{}", String::from_iter(accounts)) }
+    Past {
+        sacct: text,
+        settings,
+        hierarchy: format!("account,division,lab\n{}", String::from_iter(accounts)),
+    }
 }
 
 /// A field's division and lab.

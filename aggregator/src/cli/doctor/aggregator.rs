@@ -28,19 +28,33 @@ const PATIENCE: Duration = Duration::from_secs(30);
 /// These checks need no running daemon, so they explain one that won't start.
 pub fn examine_host(file: Option<&Path>, findings: &mut Vec<Finding>) -> Option<Config> {
     let config = Config::load(file).map_err(|cause| {
-        let detail = format!("{cause:#}").split_whitespace().collect::<Vec<_>>().join(" ");
-        findings.push(error("spulse.toml", detail, "mend the file: the daemon will not start with it"));
+        let detail = format!("{cause:#}")
+            .split_whitespace()
+            .collect::<Vec<_>>()
+            .join(" ");
+        findings.push(error(
+            "spulse.toml",
+            detail,
+            "mend the file: the daemon will not start with it",
+        ));
     });
     let config = config.ok()?;
-    let owner = fs::metadata(&config.data_dir).ok().and_then(|folder| host::user(folder.uid()));
+    let owner = fs::metadata(&config.data_dir)
+        .ok()
+        .and_then(|folder| host::user(folder.uid()));
     if let Some(owner) = owner.as_ref().filter(|owner| !owner.uid.is_root())
         && let Some(file) = foreign_file(&config.data_dir, owner.uid.as_raw())
     {
         let fix = format!("chown -R {}: {}", owner.name, config.data_dir.display());
-        findings.push(error("store", format!("{} is not the daemon's own", file.display()), fix));
+        findings.push(error(
+            "store",
+            format!("{} is not the daemon's own", file.display()),
+            fix,
+        ));
     }
     if !config.http_is_local() && !config.tls.http {
-        let fix = "set http = true under [tls] in spulse.toml, or keep HTTP on loopback behind a proxy";
+        let fix =
+            "set http = true under [tls] in spulse.toml, or keep HTTP on loopback behind a proxy";
         findings.push(warning(
             "spulse.toml",
             "HTTP is off loopback, and its tokens cross the network in the clear",
@@ -50,14 +64,33 @@ pub fn examine_host(file: Option<&Path>, findings: &mut Vec<Finding>) -> Option<
     if (config.listen.is_some() || config.tls.http) && owner.as_ref().is_none_or(host::can_be) {
         let key = config.tls.key.display();
         findings.push(match Tls::load(&config.tls, "h2") {
-            Err(cause) => error("certificate", format!("{cause:#}"), "run `spulse certificate --force` as root"),
+            Err(cause) => error(
+                "certificate",
+                format!("{cause:#}"),
+                "run `spulse certificate --force` as root",
+            ),
             Ok(_) if fs::metadata(&config.tls.key).is_ok_and(|key| key.mode() & 0o004 != 0) => {
-                error("certificate", format!("everyone can read the key {key}"), format!("chmod 600 {key}"))
+                error(
+                    "certificate",
+                    format!("everyone can read the key {key}"),
+                    format!("chmod 600 {key}"),
+                )
             }
-            Ok(_) => match owner.filter(|owner| host::denies(owner, "-r", &config.tls.key)).map(|owner| owner.name) {
-                Some(name) => error("certificate", format!("{name} cannot read {key}"), format!("chown {name} {key}")),
-                None => host::expiry(&config.tls.certificate)
-                    .unwrap_or_else(|| ok("certificate", format!("{} fits its key", config.tls.certificate.display()))),
+            Ok(_) => match owner
+                .filter(|owner| host::denies(owner, "-r", &config.tls.key))
+                .map(|owner| owner.name)
+            {
+                Some(name) => error(
+                    "certificate",
+                    format!("{name} cannot read {key}"),
+                    format!("chown {name} {key}"),
+                ),
+                None => host::expiry(&config.tls.certificate).unwrap_or_else(|| {
+                    ok(
+                        "certificate",
+                        format!("{} fits its key", config.tls.certificate.display()),
+                    )
+                }),
             },
         });
     }
@@ -65,30 +98,49 @@ pub fn examine_host(file: Option<&Path>, findings: &mut Vec<Finding>) -> Option<
         && let Err(cause) = munge::encode(config.access.munge_socket.as_deref())
     {
         let fix = "run munged here with the cluster's key";
-        findings.push(warning("munge", format!("only callers with a token can come in over TCP: {cause}"), fix));
+        findings.push(warning(
+            "munge",
+            format!("only callers with a token can come in over TCP: {cause}"),
+            fix,
+        ));
     }
     Some(config)
 }
 
 /// Root leaves such files by working on the store directly, and the daemon can then not open it.
 fn foreign_file(folder: &Path, uid: u32) -> Option<PathBuf> {
-    fs::read_dir(folder).ok()?.flatten().filter(|entry| entry.file_name() != "lost+found").find_map(|entry| {
-        let metadata = entry.metadata().ok()?;
-        if metadata.uid() != uid {
-            return Some(entry.path());
-        }
-        metadata.is_dir().then(|| foreign_file(&entry.path(), uid))?
-    })
+    fs::read_dir(folder)
+        .ok()?
+        .flatten()
+        .filter(|entry| entry.file_name() != "lost+found")
+        .find_map(|entry| {
+            let metadata = entry.metadata().ok()?;
+            if metadata.uid() != uid {
+                return Some(entry.path());
+            }
+            metadata
+                .is_dir()
+                .then(|| foreign_file(&entry.path(), uid))?
+        })
 }
 
 pub async fn ask(client: &Client, request: ExamineRequest) -> Vec<Finding> {
     let server = client.server.as_deref().unwrap_or("the daemon");
-    let answer = tokio::time::timeout(PATIENCE, examine(client, request)).await.context("it does not answer");
+    let answer = tokio::time::timeout(PATIENCE, examine(client, request))
+        .await
+        .context("it does not answer");
     let cause = match answer.flatten() {
-        Ok(findings) => return [ok("daemon", format!("{server} answers"))].into_iter().chain(findings).collect(),
+        Ok(findings) => {
+            return [ok("daemon", format!("{server} answers"))]
+                .into_iter()
+                .chain(findings)
+                .collect();
+        }
         Err(cause) => cause,
     };
-    let cause = cause.downcast_ref::<tonic::Status>().map_or(format!("{cause:#}"), |status| status.message().into());
+    let cause = cause
+        .downcast_ref::<tonic::Status>()
+        .map_or(format!("{cause:#}"), |status| status.message().into());
     let fix = if !server.starts_with("https:") {
         "start it with `systemctl enable --now spulse`; if it is on another host, name it with server=https://HOST:PORT"
     } else if cause.contains("certificate") {
@@ -107,7 +159,10 @@ async fn examine(client: &Client, request: ExamineRequest) -> Result<Vec<Finding
     let mut answer = admin.examine(request).await?.into_inner();
     let ahead_ms = answer.time_ms.clamp(asked_ms, now_ms().max(asked_ms)) - answer.time_ms;
     if ahead_ms.abs() > CLOCK_TOLERANCE_MS {
-        let detail = format!("this host's differs from the daemon's by {:+} s", ahead_ms / 1000);
+        let detail = format!(
+            "this host's differs from the daemon's by {:+} s",
+            ahead_ms / 1000
+        );
         answer.findings.push(warning("clock", detail, CLOCK_FIX));
     }
     Ok(answer.findings)

@@ -50,7 +50,11 @@ impl Value<'_> {
             Value::Null => Ok(()),
             Value::Text(value) => text.write_str(value),
             Value::Whole(value) => write!(text, "{value}"),
-            Value::Time(time) => write!(text, "{}", jiff::Timestamp::from_second(*time).unwrap_or_default()),
+            Value::Time(time) => write!(
+                text,
+                "{}",
+                jiff::Timestamp::from_second(*time).unwrap_or_default()
+            ),
             Value::Real(value) => write!(text, "{value}"),
             Value::Flag(value) => write!(text, "{value}"),
         };
@@ -93,12 +97,21 @@ pub const FIELDS: &[Field] = {
         f("submit_time", Time(|a| a.submit_time)),
         f("eligible_time", Time(|a| a.eligible_time)),
         f("start_time", Time(|a| a.start_time)),
-        f("end_time", Time(|a| (a.ending != Ending::Open).then_some(a.end_time))),
-        f("wait_seconds", Whole(|a| Some(a.start_time? - a.submit_time?))),
+        f(
+            "end_time",
+            Time(|a| (a.ending != Ending::Open).then_some(a.end_time)),
+        ),
+        f(
+            "wait_seconds",
+            Whole(|a| Some(a.start_time? - a.submit_time?)),
+        ),
         f("run_seconds", Whole(|a| a.run_seconds())),
         f("time_limit_seconds", Whole(|a| whole(a.time_limit_seconds))),
         f("cpus", Whole(|a| whole(Some(a.cpus)))),
-        f("nodes", Whole(|a| whole(Some(a.nodes).filter(|nodes| *nodes > 0)))),
+        f(
+            "nodes",
+            Whole(|a| whole(Some(a.nodes).filter(|nodes| *nodes > 0))),
+        ),
         f("gpus", Real(|a| thousandths(a.milli_gpus))),
         f("gpu_type", Text(|a| a.gpu_type.into())),
         f("memory_mib", Whole(|a| whole(a.memory_mib))),

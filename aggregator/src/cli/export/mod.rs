@@ -47,21 +47,39 @@ pub struct Args {
 
 type Out = BufWriter<Box<dyn Write + Send>>;
 
-pub async fn run(Args { selection, output, format, client }: Args) -> Result<()> {
-    let by_extension = || clap::ValueEnum::from_str(output.as_ref()?.extension()?.to_str()?, true).ok();
+pub async fn run(
+    Args {
+        selection,
+        output,
+        format,
+        client,
+    }: Args,
+) -> Result<()> {
+    let by_extension =
+        || clap::ValueEnum::from_str(output.as_ref()?.extension()?.to_str()?, true).ok();
     let format = format.or_else(by_extension).unwrap_or(Format::Csv);
     ensure!(
         format != Format::Parquet || output.is_some() || !io::stdout().is_terminal(),
         "Parquet is not text; name a file with --output"
     );
-    let request = ExportAttemptsRequest { selection: Some(selection.into()), packed: true };
-    let mut parts = connect(&client).await?.export_attempts(request).await?.into_inner();
+    let request = ExportAttemptsRequest {
+        selection: Some(selection.into()),
+        packed: true,
+    };
+    let mut parts = connect(&client)
+        .await?
+        .export_attempts(request)
+        .await?
+        .into_inner();
     // A mistake in the request shows in the first answer, and must not cost the file's old contents.
     let mut part = parts.message().await?;
     if part.as_ref().is_none_or(|first| first.packed.is_empty()) {
         eprintln!("spulse: no attempts match");
     }
-    let mut writer = Writer::new(format, BufWriter::with_capacity(1 << 16, open(output.as_deref())?))?;
+    let mut writer = Writer::new(
+        format,
+        BufWriter::with_capacity(1 << 16, open(output.as_deref())?),
+    )?;
     while let Some(response) = part {
         if !response.packed.is_empty() {
             writer.write(&Batch::decode(&response.packed)?)?;
@@ -74,7 +92,9 @@ pub async fn run(Args { selection, output, format, client }: Args) -> Result<()>
 
 fn open(path: Option<&Path>) -> Result<Box<dyn Write + Send>> {
     Ok(match path {
-        Some(path) => Box::new(File::create(path).with_context(|| format!("cannot write {}", path.display()))?),
+        Some(path) => Box::new(
+            File::create(path).with_context(|| format!("cannot write {}", path.display()))?,
+        ),
         None => Box::new(io::stdout()),
     })
 }
@@ -91,7 +111,9 @@ impl Writer {
         Ok(match format {
             Format::Csv => {
                 let mut lines = csv::Writer::from_writer(out);
-                lines.write_record(FIELDS.iter().map(|field| field.name)).map_err(csv_error)?;
+                lines
+                    .write_record(FIELDS.iter().map(|field| field.name))
+                    .map_err(csv_error)?;
                 Writer::Csv(lines.into())
             }
             Format::Jsonl => Writer::Jsonl(out),
@@ -108,7 +130,9 @@ impl Writer {
                     for field in FIELDS {
                         let written = match field.value(&attempt) {
                             Value::Text(text) => lines.write_field(&*inert(&text)),
-                            Value::Whole(number) => lines.write_field(itoa::Buffer::new().format(number)),
+                            Value::Whole(number) => {
+                                lines.write_field(itoa::Buffer::new().format(number))
+                            }
                             other => lines.write_field(other.spell(&mut text)),
                         };
                         written.map_err(csv_error)?;
@@ -122,14 +146,17 @@ impl Writer {
                         for part in [if index == 0 { "{\"" } else { ",\"" }, field.name, "\":"] {
                             out.write_all(part.as_bytes())?;
                         }
-                        serde_json::to_writer(&mut *out, &field.value(&attempt)).map_err(io::Error::from)?;
+                        serde_json::to_writer(&mut *out, &field.value(&attempt))
+                            .map_err(io::Error::from)?;
                     }
                     out.write_all(b"}\n")?;
                 }
             }
             Writer::Parquet(file) => file.write(batch)?,
             Writer::Sacct(out) => {
-                batch.attempts().for_each(|attempt| sacct::write(&mut text, &attempt, sacct::Layout::Xdmod));
+                batch
+                    .attempts()
+                    .for_each(|attempt| sacct::write(&mut text, &attempt, sacct::Layout::Xdmod));
                 out.write_all(text.as_bytes())?;
             }
         }

@@ -30,20 +30,34 @@ impl<W: Write + Send> Writer<W> {
             };
             format!("optional {kind} {} {meaning};", field.name)
         });
-        let schema = parse_message_type(&format!("message attempt {{ {} }}", columns.collect::<String>()))?;
+        let schema = parse_message_type(&format!(
+            "message attempt {{ {} }}",
+            columns.collect::<String>()
+        ))?;
         let mut properties = WriterProperties::builder().set_compression(Compression::SNAPPY);
         // Names are in no order, so their ranges would let a reader skip nothing.
-        for field in FIELDS.iter().filter(|field| matches!(field.read, Read::Text(_))) {
-            properties = properties.set_column_statistics_enabled(field.name.into(), EnabledStatistics::None);
+        for field in FIELDS
+            .iter()
+            .filter(|field| matches!(field.read, Read::Text(_)))
+        {
+            properties = properties
+                .set_column_statistics_enabled(field.name.into(), EnabledStatistics::None);
         }
-        Ok(Writer(SerializedFileWriter::new(out, Arc::new(schema), Arc::new(properties.build()))?))
+        Ok(Writer(SerializedFileWriter::new(
+            out,
+            Arc::new(schema),
+            Arc::new(properties.build()),
+        )?))
     }
 
     pub fn write(&mut self, batch: &Batch) -> Result<()> {
         let attempts: Vec<_> = batch.attempts().collect();
         let mut group = self.0.next_row_group()?;
         for field in FIELDS {
-            let (column, rows) = (group.next_column()?.context("the schema lacks a column")?, attempts.iter());
+            let (column, rows) = (
+                group.next_column()?.context("the schema lacks a column")?,
+                attempts.iter(),
+            );
             match field.read {
                 Read::Text(read) => {
                     // One allocation for the column, of which each value is a part.
@@ -57,7 +71,9 @@ impl<W: Write + Send> Writer<W> {
                     fill::<ByteArrayType>(column, ranges.into_iter().map(value))
                 }
                 Read::Whole(read) => fill::<Int64Type>(column, rows.map(read)),
-                Read::Time(read) => fill::<Int64Type>(column, rows.map(|attempt| Some(read(attempt)? * 1000))),
+                Read::Time(read) => {
+                    fill::<Int64Type>(column, rows.map(|attempt| Some(read(attempt)? * 1000)))
+                }
                 Read::Real(read) => fill::<DoubleType>(column, rows.map(read)),
                 Read::Flag(read) => fill::<BoolType>(column, rows.map(read)),
             }?;
@@ -71,10 +87,18 @@ impl<W: Write + Send> Writer<W> {
     }
 }
 
-fn fill<T: DataType>(mut column: SerializedColumnWriter, values: impl Iterator<Item = Option<T::T>>) -> Result<()> {
+fn fill<T: DataType>(
+    mut column: SerializedColumnWriter,
+    values: impl Iterator<Item = Option<T::T>>,
+) -> Result<()> {
     let mut levels = Vec::new();
-    let present: Vec<_> = values.inspect(|value| levels.push(i16::from(value.is_some()))).flatten().collect();
-    column.typed::<T>().write_batch(&present, Some(&levels), None)?;
+    let present: Vec<_> = values
+        .inspect(|value| levels.push(i16::from(value.is_some())))
+        .flatten()
+        .collect();
+    column
+        .typed::<T>()
+        .write_batch(&present, Some(&levels), None)?;
     Ok(column.close()?)
 }
 
@@ -88,12 +112,28 @@ mod tests {
     #[test]
     fn reads_back_with_types_and_nulls() {
         let mut batch = Batch::default();
-        batch.push(&Attempt { name: "計算", start_time: Some(60), end_time: 90, ..Attempt::default() }).unwrap();
-        batch.push(&Attempt { milli_gpus: Some(250), ..Attempt::default() }).unwrap();
+        batch
+            .push(&Attempt {
+                name: "計算",
+                start_time: Some(60),
+                end_time: 90,
+                ..Attempt::default()
+            })
+            .unwrap();
+        batch
+            .push(&Attempt {
+                milli_gpus: Some(250),
+                ..Attempt::default()
+            })
+            .unwrap();
         let mut writer = Writer::new(tempfile::tempfile().unwrap()).unwrap();
         writer.write(&batch).unwrap();
         let file = SerializedFileReader::new(writer.finish().unwrap()).unwrap();
-        let rows: Vec<_> = file.get_row_iter(None).unwrap().map(|row| row.unwrap().to_string()).collect();
+        let rows: Vec<_> = file
+            .get_row_iter(None)
+            .unwrap()
+            .map(|row| row.unwrap().to_string())
+            .collect();
         for (row, part) in [
             (0, "name: \"計算\""),
             (0, "run_seconds: 30"),

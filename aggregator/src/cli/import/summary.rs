@@ -44,12 +44,20 @@ struct Remark {
 }
 
 pub fn name(path: &Path) -> String {
-    if path == Path::new("-") { "standard input".into() } else { path.display().to_string() }
+    if path == Path::new("-") {
+        "standard input".into()
+    } else {
+        path.display().to_string()
+    }
 }
 
 impl Summary {
     pub fn new(dry_run: bool, zone: &TimeZone) -> Self {
-        Self { dry_run, timezone: Some(zone.iana_name().unwrap_or("this machine's zone").into()), ..Self::default() }
+        Self {
+            dry_run,
+            timezone: Some(zone.iana_name().unwrap_or("this machine's zone").into()),
+            ..Self::default()
+        }
     }
 
     pub fn with(mut self, inputs: &[Input], loaded: Loaded) -> Self {
@@ -58,7 +66,11 @@ impl Summary {
         self.timezone = self.timezone.filter(|_| loaded.zone_used);
         let mut notes = BTreeMap::<Note, (u64, Remark)>::new();
         for (input, result) in inputs.iter().zip(loaded.files) {
-            let remark = |line, text| Remark { file: name(&input.path), line, text };
+            let remark = |line, text| Remark {
+                file: name(&input.path),
+                line,
+                text,
+            };
             let tally = match result {
                 Ok(tally) => tally,
                 Err(error) => {
@@ -67,24 +79,43 @@ impl Summary {
                 }
             };
             if tally.rejected > 0 && tally.attempts + tally.intervals == 0 {
-                self.failures.push(remark(None, "every record was rejected".into()));
+                self.failures
+                    .push(remark(None, "every record was rejected".into()));
             }
-            self.failures.extend(tally.broken.map(|cause| remark(None, cause)));
-            self.formats.extend(tally.format.map(|format| format.to_string()));
+            self.failures
+                .extend(tally.broken.map(|cause| remark(None, cause)));
+            self.formats
+                .extend(tally.format.map(|format| format.to_string()));
             self.rejected += tally.rejected;
-            self.rejects.extend(tally.rejects.into_iter().map(|reject| remark(Some(reject.line), reject.reason)));
+            self.rejects.extend(
+                tally
+                    .rejects
+                    .into_iter()
+                    .map(|reject| remark(Some(reject.line), reject.reason)),
+            );
             for (note, (count, line)) in tally.notes {
-                notes.entry(note).or_insert_with(|| (0, remark(Some(line), String::new()))).0 += count;
+                notes
+                    .entry(note)
+                    .or_insert_with(|| (0, remark(Some(line), String::new())))
+                    .0 += count;
             }
         }
-        let notes = notes
-            .into_iter()
-            .map(|(note, (count, first))| Remark { text: format!("{note} ({count} in all)"), ..first });
-        Self { notes: notes.collect(), ..self }
+        let notes = notes.into_iter().map(|(note, (count, first))| Remark {
+            text: format!("{note} ({count} in all)"),
+            ..first
+        });
+        Self {
+            notes: notes.collect(),
+            ..self
+        }
     }
 
     pub fn failed_files(&self) -> usize {
-        self.failures.iter().map(|failure| &failure.file).collect::<BTreeSet<_>>().len()
+        self.failures
+            .iter()
+            .map(|failure| &failure.file)
+            .collect::<BTreeSet<_>>()
+            .len()
     }
 
     pub fn print(&self, format: Format) -> io::Result<()> {
@@ -112,23 +143,56 @@ impl Summary {
     }
 
     fn write_text(&self, out: &mut impl Write) -> io::Result<()> {
-        let Self { added, updated, known, rejected, .. } = self;
+        let Self {
+            added,
+            updated,
+            known,
+            rejected,
+            ..
+        } = self;
         if self.clusters.is_empty() {
             writeln!(out, "No records were found to import.")?;
         } else {
-            let formats = self.formats.iter().map(String::as_str).collect::<Vec<_>>().join(", ");
-            let zone = self.timezone.as_ref().map(|zone| format!(", with times in {zone}")).unwrap_or_default();
-            writeln!(out, "Read {formats} for cluster {}{zone}.", printable(&self.clusters.join(", ")))?;
+            let formats = self
+                .formats
+                .iter()
+                .map(String::as_str)
+                .collect::<Vec<_>>()
+                .join(", ");
+            let zone = self
+                .timezone
+                .as_ref()
+                .map(|zone| format!(", with times in {zone}"))
+                .unwrap_or_default();
+            writeln!(
+                out,
+                "Read {formats} for cluster {}{zone}.",
+                printable(&self.clusters.join(", "))
+            )?;
         }
         for (from, to) in &self.renamed {
-            let verb = if self.dry_run { "would take" } else { "has taken" };
-            writeln!(out, "Cluster {from} in the history is the same one, and {verb} the name {}.", printable(to))?;
+            let verb = if self.dry_run {
+                "would take"
+            } else {
+                "has taken"
+            };
+            writeln!(
+                out,
+                "Cluster {from} in the history is the same one, and {verb} the name {}.",
+                printable(to)
+            )?;
         }
-        writeln!(out, "{added} added, {updated} updated, {known} known already, {rejected} rejected.")?;
+        writeln!(
+            out,
+            "{added} added, {updated} updated, {known} known already, {rejected} rejected."
+        )?;
         match self.import {
             _ if self.dry_run => writeln!(out, "This was a dry run: nothing was stored."),
             Some(number) if added + updated > 0 => {
-                writeln!(out, "To take it back, with the same --data-dir or --server: spulse import --undo {number}")
+                writeln!(
+                    out,
+                    "To take it back, with the same --data-dir or --server: spulse import --undo {number}"
+                )
             }
             _ => Ok(()),
         }

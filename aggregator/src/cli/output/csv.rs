@@ -16,31 +16,66 @@ use super::inert;
 /// The names of a row's fields. Those of a field within another are joined by `_`.
 pub fn csv_header(out: &mut impl Write, row: &impl Serialize) -> io::Result<()> {
     fn names(name: String, value: &Value) -> Vec<String> {
-        let Value::Object(fields) = value else { return vec![name] };
-        let within = |key: &String| if name.is_empty() { key.clone() } else { format!("{name}_{key}") };
-        fields.iter().flat_map(|(key, value)| names(within(key), value)).collect()
+        let Value::Object(fields) = value else {
+            return vec![name];
+        };
+        let within = |key: &String| {
+            if name.is_empty() {
+                key.clone()
+            } else {
+                format!("{name}_{key}")
+            }
+        };
+        fields
+            .iter()
+            .flat_map(|(key, value)| names(within(key), value))
+            .collect()
     }
-    line(out, names(String::new(), &serde_json::to_value(row)?).into_iter().map(|name| Ok(name.into())))
+    line(
+        out,
+        names(String::new(), &serde_json::to_value(row)?)
+            .into_iter()
+            .map(|name| Ok(name.into())),
+    )
 }
 
 pub fn csv_row(out: &mut impl Write, row: &impl Serialize) -> io::Result<()> {
     let mut values = Vec::with_capacity(512);
-    row.serialize(&mut serde_json::Serializer::with_formatter(&mut values, Leaves::default()))?;
-    line(out, str::from_utf8(&values).map_err(io::Error::other)?.split('\n').filter(|json| !json.is_empty()).map(cell))
+    row.serialize(&mut serde_json::Serializer::with_formatter(
+        &mut values,
+        Leaves::default(),
+    ))?;
+    line(
+        out,
+        str::from_utf8(&values)
+            .map_err(io::Error::other)?
+            .split('\n')
+            .filter(|json| !json.is_empty())
+            .map(cell),
+    )
 }
 
 fn cell(json: &str) -> io::Result<Cow<'_, str>> {
     Ok(match json.as_bytes() {
         b"null" => "".into(),
         [b'"', text @ .., _] if !text.contains(&b'\\') => inert(&json[1..json.len() - 1]),
-        [b'"', ..] => inert(&serde_json::from_str::<String>(json)?).into_owned().into(),
-        [b'[', b'"' | b']', ..] => inert(&serde_json::from_str::<Vec<String>>(json)?.join(",")).into_owned().into(),
+        [b'"', ..] => inert(&serde_json::from_str::<String>(json)?)
+            .into_owned()
+            .into(),
+        [b'[', b'"' | b']', ..] => inert(&serde_json::from_str::<Vec<String>>(json)?.join(","))
+            .into_owned()
+            .into(),
         _ => json.into(),
     })
 }
 
-fn line<'a>(out: &mut impl Write, cells: impl Iterator<Item = io::Result<Cow<'a, str>>>) -> io::Result<()> {
-    let mut line = csv::WriterBuilder::new().buffer_capacity(512).from_writer(Vec::new());
+fn line<'a>(
+    out: &mut impl Write,
+    cells: impl Iterator<Item = io::Result<Cow<'a, str>>>,
+) -> io::Result<()> {
+    let mut line = csv::WriterBuilder::new()
+        .buffer_capacity(512)
+        .from_writer(Vec::new());
     for cell in cells {
         line.write_field(&*cell?)?;
     }
@@ -50,7 +85,11 @@ fn line<'a>(out: &mut impl Write, cells: impl Iterator<Item = io::Result<Cow<'a,
 
 /// Keeps the kind of an I/O error, so that a closed pipe is still seen as one.
 pub fn csv_error(error: csv::Error) -> io::Error {
-    let kind = if let csv::ErrorKind::Io(cause) = error.kind() { cause.kind() } else { io::ErrorKind::Other };
+    let kind = if let csv::ErrorKind::Io(cause) = error.kind() {
+        cause.kind()
+    } else {
+        io::ErrorKind::Other
+    };
     io::Error::new(kind, error)
 }
 
@@ -63,7 +102,12 @@ struct Leaves {
 }
 
 impl Leaves {
-    fn write<W: ?Sized + Write>(&self, out: &mut W, in_list: &str, outside: &str) -> io::Result<()> {
+    fn write<W: ?Sized + Write>(
+        &self,
+        out: &mut W,
+        in_list: &str,
+        outside: &str,
+    ) -> io::Result<()> {
         out.write_all(if self.lists > 0 { in_list } else { outside }.as_bytes())
     }
 }
@@ -105,12 +149,28 @@ impl Formatter for Leaves {
         self.write_string_fragment(out, "\"")
     }
 
-    fn write_string_fragment<W: ?Sized + Write>(&mut self, out: &mut W, text: &str) -> io::Result<()> {
-        if self.in_name { Ok(()) } else { out.write_all(text.as_bytes()) }
+    fn write_string_fragment<W: ?Sized + Write>(
+        &mut self,
+        out: &mut W,
+        text: &str,
+    ) -> io::Result<()> {
+        if self.in_name {
+            Ok(())
+        } else {
+            out.write_all(text.as_bytes())
+        }
     }
 
-    fn write_char_escape<W: ?Sized + Write>(&mut self, out: &mut W, escape: CharEscape) -> io::Result<()> {
-        if self.in_name { Ok(()) } else { CompactFormatter.write_char_escape(out, escape) }
+    fn write_char_escape<W: ?Sized + Write>(
+        &mut self,
+        out: &mut W,
+        escape: CharEscape,
+    ) -> io::Result<()> {
+        if self.in_name {
+            Ok(())
+        } else {
+            CompactFormatter.write_char_escape(out, escape)
+        }
     }
 }
 
@@ -122,17 +182,33 @@ mod tests {
     fn csv_flattens_and_runs_no_formula() {
         let row = serde_json::json!({"name": "=cmd()\x1b[2J", "cpus": {"idle": -1}, "list": ["a", "b"], "none": null});
         let mut out = Vec::new();
-        csv_header(&mut out, &row).and_then(|()| csv_row(&mut out, &row)).unwrap();
-        assert_eq!(String::from_utf8(out).unwrap(), "name,cpus_idle,list,none\n'=cmd()\\u{1b}[2J,-1,\"a,b\",\n");
+        csv_header(&mut out, &row)
+            .and_then(|()| csv_row(&mut out, &row))
+            .unwrap();
+        assert_eq!(
+            String::from_utf8(out).unwrap(),
+            "name,cpus_idle,list,none\n'=cmd()\\u{1b}[2J,-1,\"a,b\",\n"
+        );
     }
 
     #[test]
     fn every_kind_of_value_keeps_its_column() {
         let row = serde_json::json!({"a": "", "b\n": {}, "c": [], "d": [{"e": 1, "f": "x\ny"}], "g": {"h\"": "1\n2"}});
         let mut out = Vec::new();
-        csv_header(&mut out, &row).and_then(|()| csv_row(&mut out, &row)).unwrap();
-        let lines = csv::ReaderBuilder::new().has_headers(false).from_reader(&*out).into_deserialize();
+        csv_header(&mut out, &row)
+            .and_then(|()| csv_row(&mut out, &row))
+            .unwrap();
+        let lines = csv::ReaderBuilder::new()
+            .has_headers(false)
+            .from_reader(&*out)
+            .into_deserialize();
         let lines: Vec<Vec<String>> = lines.map(Result::unwrap).collect();
-        assert_eq!(lines, [["a", "c", "d", "g_h\""], ["", "", r#"[{"e":1,"f":"x\ny"}]"#, "1\n2"]]);
+        assert_eq!(
+            lines,
+            [
+                ["a", "c", "d", "g_h\""],
+                ["", "", r#"[{"e":1,"f":"x\ny"}]"#, "1\n2"]
+            ]
+        );
     }
 }

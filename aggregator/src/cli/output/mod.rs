@@ -57,7 +57,12 @@ pub struct Rows<T> {
 
 impl<T: Serialize + Default> Rows<T> {
     pub fn new(format: Format) -> Self {
-        Rows { out: stdout(), is_csv: format == Format::Csv, begun: false, rows: PhantomData }
+        Rows {
+            out: stdout(),
+            is_csv: format == Format::Csv,
+            begun: false,
+            rows: PhantomData,
+        }
     }
 
     pub fn write(&mut self, row: &T) -> io::Result<()> {
@@ -97,7 +102,14 @@ pub fn warn_if_stale(freshness: &[Freshness]) {
 
 /// The same for a history, which needs no controller if it was only imported.
 pub fn warn_of_trouble(freshness: &[Freshness]) {
-    for cluster in freshness.iter().filter(|cluster| cluster.stale || !cluster.trouble.is_empty()) {
-        eprintln!("spulse: {}: {}", printable(&cluster.cluster), words::freshness(cluster));
+    for cluster in freshness
+        .iter()
+        .filter(|cluster| cluster.stale || !cluster.trouble.is_empty())
+    {
+        eprintln!(
+            "spulse: {}: {}",
+            printable(&cluster.cluster),
+            words::freshness(cluster)
+        );
     }
 }

@@ -25,10 +25,20 @@ pub struct Table {
 impl Table {
     /// A heading that starts with `>` is of a column aligned to the right.
     pub fn new(headings: &[&str]) -> Self {
-        let columns = headings.iter().map(|heading| (0, heading.starts_with('>'))).collect();
-        let mut table = Table { columns, text: String::new(), starts: vec![0], next_column: 0 };
+        let columns = headings
+            .iter()
+            .map(|heading| (0, heading.starts_with('>')))
+            .collect();
+        let mut table = Table {
+            columns,
+            text: String::new(),
+            starts: vec![0],
+            next_column: 0,
+        };
         if headings.iter().any(|heading| !heading.is_empty()) {
-            headings.iter().for_each(|heading| _ = table.text(heading.trim_start_matches('>')));
+            headings
+                .iter()
+                .for_each(|heading| _ = table.text(heading.trim_start_matches('>')));
         }
         table
     }
@@ -51,7 +61,11 @@ impl Table {
             is_plain &= part.bytes().all(|byte| (b' '..=b'~').contains(&byte));
             self.text.push_str(part);
         }
-        let width = if is_plain { self.text.len() - start } else { self.disarm(start) };
+        let width = if is_plain {
+            self.text.len() - start
+        } else {
+            self.disarm(start)
+        };
         self.text.push('\t');
         let widest = &mut self.columns[self.next_column].0;
         *widest = width.max(*widest);
@@ -80,10 +94,22 @@ impl Table {
     }
 
     /// Those rows, from that column on.
-    pub fn write_part(&self, out: &mut impl Write, rows: impl Iterator<Item = usize>, first: usize) -> io::Result<()> {
-        let (room, mut line) = (self.columns.iter().map(|(width, _)| width + GAP).sum::<usize>(), Vec::new());
+    pub fn write_part(
+        &self,
+        out: &mut impl Write,
+        rows: impl Iterator<Item = usize>,
+        first: usize,
+    ) -> io::Result<()> {
+        let (room, mut line) = (
+            self.columns
+                .iter()
+                .map(|(width, _)| width + GAP)
+                .sum::<usize>(),
+            Vec::new(),
+        );
         for row in rows {
-            let row = &self.text[self.starts[row]..self.starts.get(row + 1).copied().unwrap_or(self.text.len())];
+            let row = &self.text
+                [self.starts[row]..self.starts.get(row + 1).copied().unwrap_or(self.text.len())];
             // Cells are copied over blanks. A cell may have more bytes than width.
             line.clear();
             line.resize(row.len() + room, b' ');
@@ -94,7 +120,11 @@ impl Table {
                 let padding = column - if is_ascii { text.len() } else { text.width() };
                 let from = at + if right { padding } else { 0 };
                 line[from..][..text.len()].copy_from_slice(text.as_bytes());
-                filled = if text.is_empty() { filled } else { from + text.len() };
+                filled = if text.is_empty() {
+                    filled
+                } else {
+                    from + text.len()
+                };
                 at += text.len() + padding + GAP;
             }
             line[filled] = b'\n';
@@ -111,7 +141,13 @@ mod tests {
     #[test]
     fn a_table_aligns_by_width_and_disarms_text() {
         let mut table = Table::new(&["NAME", ">CPUS", "NOTE"]);
-        table.text("計算").value(4).text("").text("a\n\x1b[2J").value(128).text("x");
+        table
+            .text("計算")
+            .value(4)
+            .text("")
+            .text("a\n\x1b[2J")
+            .value(128)
+            .text("x");
         let mut out = Vec::new();
         table.write(&mut out).unwrap();
         let expected = "NAME          CPUS  NOTE\n計算             4\na\\n\\u{1b}[2J   128  x\n";

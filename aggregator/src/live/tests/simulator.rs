@@ -22,7 +22,12 @@ pub struct Simulation {
 }
 
 pub fn config(cases: u32) -> ProptestConfig {
-    ProptestConfig { cases, rng_seed: RngSeed::Fixed(2027), failure_persistence: None, ..ProptestConfig::default() }
+    ProptestConfig {
+        cases,
+        rng_seed: RngSeed::Fixed(2027),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    }
 }
 
 /// Each step is an action and the job to do it to.
@@ -33,9 +38,14 @@ pub fn steps() -> impl Strategy<Value = Vec<(u8, usize)>> {
 impl Simulation {
     /// Takes the steps, then cancels what is left.
     pub fn run(steps: &[(u8, usize)]) -> Self {
-        let mut slurm = Simulation { time: 1000, ..Simulation::default() };
+        let mut slurm = Simulation {
+            time: 1000,
+            ..Simulation::default()
+        };
         slurm.sweep(true);
-        steps.iter().for_each(|&(action, pick)| slurm.step(action, pick));
+        steps
+            .iter()
+            .for_each(|&(action, pick)| slurm.step(action, pick));
         for pick in 0..slurm.records.len() {
             slurm.step(5, pick);
         }
@@ -46,7 +56,11 @@ impl Simulation {
 
     fn step(&mut self, action: u8, pick: usize) {
         let now = self.time;
-        let picked = self.records.values().nth(pick % self.records.len().max(1)).cloned();
+        let picked = self
+            .records
+            .values()
+            .nth(pick % self.records.len().max(1))
+            .cloned();
         let row = match (action, picked) {
             (0 | 1, _) => {
                 self.submitted += 1;
@@ -85,14 +99,41 @@ impl Simulation {
                 running(&row, now)
             }
             (5 | 6, state) => {
-                let end_time = if state == SUSPENDED { row.suspend_time } else { now };
-                self.hook(ended(&row, if state == RUNNING { COMPLETED } else { CANCELLED }, end_time), 1)
+                let end_time = if state == SUSPENDED {
+                    row.suspend_time
+                } else {
+                    now
+                };
+                self.hook(
+                    ended(
+                        &row,
+                        if state == RUNNING {
+                            COMPLETED
+                        } else {
+                            CANCELLED
+                        },
+                        end_time,
+                    ),
+                    1,
+                )
             }
             (7, RUNNING) => requeued(&self.hook(ended(&row, REQUEUE, now), 1), now),
-            (8, RUNNING) => JobRow { state: SUSPENDED, suspend_time: now, ran_seconds_at_suspend: ran, ..row },
-            (8 | 9, SUSPENDED) => JobRow { state: RUNNING, suspend_time: now, ..row },
+            (8, RUNNING) => JobRow {
+                state: SUSPENDED,
+                suspend_time: now,
+                ran_seconds_at_suspend: ran,
+                ..row
+            },
+            (8 | 9, SUSPENDED) => JobRow {
+                state: RUNNING,
+                suspend_time: now,
+                ..row
+            },
             (10, RUNNING) if row.cpus > 1 => {
-                let row = JobRow { resize_time: now, ..row };
+                let row = JobRow {
+                    resize_time: now,
+                    ..row
+                };
                 self.hook(ended(&row, RUNNING | RESIZING, row.end_time), 0);
                 sized(&row, 1)
             }
@@ -109,7 +150,8 @@ impl Simulation {
                 if first == last {
                     return running(&task(id, id, first, row.submit_time), self.time);
                 }
-                self.records.insert(id, array(id, row.submit_time, &[first + 1, last]));
+                self.records
+                    .insert(id, array(id, row.submit_time, &[first + 1, last]));
                 running(&task(self.new_id(), id, first, row.submit_time), self.time)
             }
             5 => self.hook(ended(&row, CANCELLED, self.time), (last - first + 1).into()),
@@ -131,18 +173,34 @@ impl Simulation {
 
     fn sweep(&mut self, snapshot: bool) {
         let sent = std::mem::replace(&mut self.sent, self.records.clone());
-        let changed = self.records.values().filter(|row| snapshot || sent.get(&row.job_id) != Some(row));
+        let changed = self
+            .records
+            .values()
+            .filter(|row| snapshot || sent.get(&row.job_id) != Some(row));
         let rows: Vec<_> = changed.cloned().map(Kind::Job).collect();
-        let gone = sent.keys().filter(|id| !self.records.contains_key(id)).map(|id| job_gone(*id));
+        let gone = sent
+            .keys()
+            .filter(|id| !self.records.contains_key(id))
+            .map(|id| job_gone(*id));
         let events = match snapshot {
-            true => [vec![SNAPSHOT_BEGIN, Kind::Node(node("n1"))], rows, vec![SNAPSHOT_END]].concat(),
+            true => [
+                vec![SNAPSHOT_BEGIN, Kind::Node(node("n1"))],
+                rows,
+                vec![SNAPSHOT_END],
+            ]
+            .concat(),
             false => [rows, gone.collect(), vec![SWEEP_END]].concat(),
         };
         events.into_iter().for_each(|kind| self.send(kind));
     }
 
     fn pass(&mut self, seconds: i64) {
-        let cpus: u32 = self.records.values().filter(|row| row.state == RUNNING).map(|row| row.cpus).sum();
+        let cpus: u32 = self
+            .records
+            .values()
+            .filter(|row| row.state == RUNNING)
+            .map(|row| row.cpus)
+            .sum();
         self.cpu_seconds += u64::from(cpus) * seconds as u64;
         self.time += seconds;
     }
@@ -153,6 +211,9 @@ impl Simulation {
     }
 
     fn send(&mut self, kind: Kind) {
-        self.events.push(Event { time_ms: self.time * 1000, kind: Some(kind) });
+        self.events.push(Event {
+            time_ms: self.time * 1000,
+            kind: Some(kind),
+        });
     }
 }

@@ -38,16 +38,24 @@ pub struct Total {
 
 /// Gives each step of one job id to the attempts in which it ran, given their starts and ends in seconds.
 /// The second list has the steps that fit none.
-pub fn assign<'a>(steps: &'a [StepUsage], attempts: &[(i64, i64)]) -> (Vec<Vec<Part<'a>>>, Vec<&'a StepUsage>) {
+pub fn assign<'a>(
+    steps: &'a [StepUsage],
+    attempts: &[(i64, i64)],
+) -> (Vec<Vec<Part<'a>>>, Vec<&'a StepUsage>) {
     let (mut parts, mut strays) = (vec![Vec::new(); attempts.len()], Vec::new());
     for step in steps {
         // Negative for a gap. Slurm rounds times down.
-        let overlap = |&(start, end): &(i64, i64)| step.time_ms.min(end * 1000 + 999) - step.start_ms.max(start * 1000);
+        let overlap = |&(start, end): &(i64, i64)| {
+            step.time_ms.min(end * 1000 + 999) - step.start_ms.max(start * 1000)
+        };
         let overlaps: Vec<_> = attempts.iter().map(overlap).collect();
         let whole: i64 = overlaps.iter().filter(|overlap| **overlap > 0).sum();
         match (0..attempts.len()).max_by_key(|&index| overlaps[index]) {
-            Some(_) if whole > 0 => (parts.iter_mut().zip(&overlaps).filter(|(_, overlap)| **overlap > 0))
-                .for_each(|(parts, &overlap)| parts.push((step, overlap as f64 / whole as f64))),
+            Some(_) if whole > 0 => (parts
+                .iter_mut()
+                .zip(&overlaps)
+                .filter(|(_, overlap)| **overlap > 0))
+            .for_each(|(parts, &overlap)| parts.push((step, overlap as f64 / whole as f64))),
             Some(nearest) if overlaps[nearest] > -MAX_SKEW_MS => parts[nearest].push((step, 1.0)),
             _ => strays.push(step),
         }
@@ -60,20 +68,34 @@ pub fn runs<'a>(steps: &[&'a StepUsage]) -> Vec<Vec<Part<'a>>> {
     let (mut runs, mut seen, mut end_ms) = (Vec::<Vec<Part>>::new(), BTreeSet::new(), 0);
     for &step in steps {
         // Only a requeue, or a new job with an old id, starts a step on a node again, or a second batch step.
-        let place = (step.step_id, if step.step_id == StepUsage::BATCH { "" } else { &*step.node });
+        let place = (
+            step.step_id,
+            if step.step_id == StepUsage::BATCH {
+                ""
+            } else {
+                &*step.node
+            },
+        );
         let goes_on = |run: &&mut Vec<Part>| {
-            run[0].0.uid == step.uid && !seen.contains(&place) && step.start_ms - end_ms < LONGEST_PAUSE_MS
+            run[0].0.uid == step.uid
+                && !seen.contains(&place)
+                && step.start_ms - end_ms < LONGEST_PAUSE_MS
         };
         match runs.last_mut().filter(goes_on) {
             Some(run) => run.push((step, 1.0)),
             None => {
                 // On new nodes, a requeued job's extern steps come just before the batch step that gives it away.
-                let is_early = |(other, _): &&Part| other.step_id == StepUsage::EXTERN && other.time_ms > step.start_ms;
+                let is_early = |(other, _): &&Part| {
+                    other.step_id == StepUsage::EXTERN && other.time_ms > step.start_ms
+                };
                 let mut run = runs.last_mut().map_or_else(Vec::new, |last| {
                     let early = last[1..].iter().rev().take_while(is_early).count();
                     last.split_off(last.len() - early)
                 });
-                seen = run.iter().map(|(other, _)| (other.step_id, &*other.node)).collect();
+                seen = run
+                    .iter()
+                    .map(|(other, _)| (other.step_id, &*other.node))
+                    .collect();
                 run.push((step, 1.0));
                 runs.push(run);
             }
@@ -87,12 +109,27 @@ pub fn runs<'a>(steps: &[&'a StepUsage]) -> Vec<Vec<Part<'a>>> {
 impl Total {
     pub fn of(parts: &[Part]) -> Self {
         let mut total = Total::default();
-        let (mut nodes, mut tasks) = (BTreeMap::<&str, (u64, u64)>::new(), BTreeMap::<u32, u32>::new());
+        let (mut nodes, mut tasks) = (
+            BTreeMap::<&str, (u64, u64)>::new(),
+            BTreeMap::<u32, u32>::new(),
+        );
         for &(step, share) in parts {
             let part = |whole: u64| (whole as f64 * share).round() as u64;
-            let Consumed { user_us, system_us, read_bytes, write_bytes } = step.consumed.unwrap_or_default();
-            let [user_us, system_us, read_bytes, write_bytes] = [user_us, system_us, read_bytes, write_bytes].map(part);
-            total.consumed = total.consumed + Consumed { user_us, system_us, read_bytes, write_bytes };
+            let Consumed {
+                user_us,
+                system_us,
+                read_bytes,
+                write_bytes,
+            } = step.consumed.unwrap_or_default();
+            let [user_us, system_us, read_bytes, write_bytes] =
+                [user_us, system_us, read_bytes, write_bytes].map(part);
+            total.consumed = total.consumed
+                + Consumed {
+                    user_us,
+                    system_us,
+                    read_bytes,
+                    write_bytes,
+                };
             total.gpu_ms = match step.gpu.and_then(|gpu| gpu.busy_ms) {
                 Some(busy_ms) => Some(total.gpu_ms.unwrap_or(0).saturating_add(part(busy_ms))),
                 None => total.gpu_ms,
@@ -100,20 +137,30 @@ impl Total {
             total.oom_kills = total.oom_kills.saturating_add(step.oom_kills);
             total.lower_bound |= step.sampled;
             let (memory, gpu_memory) = nodes.entry(&step.node).or_default();
-            *memory = step.peak_memory_bytes.max(step.job_peak_memory_bytes).max(*memory);
-            *gpu_memory = step.gpu.map_or(0, |gpu| gpu.peak_memory_bytes).max(*gpu_memory);
+            *memory = step
+                .peak_memory_bytes
+                .max(step.job_peak_memory_bytes)
+                .max(*memory);
+            *gpu_memory = step
+                .gpu
+                .map_or(0, |gpu| gpu.peak_memory_bytes)
+                .max(*gpu_memory);
             if step.step_id != StepUsage::EXTERN {
                 let tasks = tasks.entry(step.step_id).or_default();
                 *tasks = tasks.saturating_add(step.tasks);
             }
         }
         let gpus = || parts.iter().filter_map(|(step, _)| step.gpu);
-        let sum = |figure: fn(&(u64, u64)) -> u64| nodes.values().map(figure).fold(0, u64::saturating_add);
+        let sum = |figure: fn(&(u64, u64)) -> u64| {
+            nodes.values().map(figure).fold(0, u64::saturating_add)
+        };
         Total {
             peak_memory_bytes: sum(|node| node.0),
             node_peak_bytes: nodes.values().map(|node| node.0).max().unwrap_or(0),
             // An idle batch step must not make a job look idle whose other steps can't tell.
-            gpu_ms: total.gpu_ms.filter(|_| gpus().all(|gpu| gpu.busy_ms.is_some())),
+            gpu_ms: total
+                .gpu_ms
+                .filter(|_| gpus().all(|gpu| gpu.busy_ms.is_some())),
             gpu_memory_bytes: gpus().next().map(|_| sum(|node| node.1)),
             nodes: nodes.len() as u32,
             tasks: tasks.into_values().max().unwrap_or(0),
@@ -141,7 +188,13 @@ pub fn outcome(parts: &[Part], now_ms: i64) -> (&'static str, u8, u8) {
     if steps().any(|step| step.state() == State::Running && now_ms - step.time_ms < SILENT_MS) {
         return ("RUNNING", 0, 0);
     }
-    let rank = |step: &&StepUsage| (step.step_id == StepUsage::BATCH, step.step_id != StepUsage::EXTERN, step.start_ms);
+    let rank = |step: &&StepUsage| {
+        (
+            step.step_id == StepUsage::BATCH,
+            step.step_id != StepUsage::EXTERN,
+            step.start_ms,
+        )
+    };
     let speaker = steps().max_by_key(rank).map(|step| step.step_id);
     let speakers = || steps().filter(|step| Some(step.step_id) == speaker);
     let status = speakers().map(|step| step.exit_status).max().unwrap_or(0);
@@ -158,18 +211,32 @@ pub fn outcome(parts: &[Part], now_ms: i64) -> (&'static str, u8, u8) {
 
 /// The nodes on which steps ran, joined by commas.
 pub fn node_list(parts: &[Part]) -> String {
-    Vec::from_iter(BTreeSet::from_iter(parts.iter().map(|(step, _)| &*step.node))).join(",")
+    Vec::from_iter(BTreeSet::from_iter(
+        parts.iter().map(|(step, _)| &*step.node),
+    ))
+    .join(",")
 }
 
 /// An attempt as its steps alone describe it: from the first one's start to the last one's end, on the nodes they ran on.
-pub fn attempt<'a>(cluster: &'a str, parts: &[Part<'a>], node_list: &'a str, now_ms: i64) -> Option<Attempt<'a>> {
+pub fn attempt<'a>(
+    cluster: &'a str,
+    parts: &[Part<'a>],
+    node_list: &'a str,
+    now_ms: i64,
+) -> Option<Attempt<'a>> {
     let steps = || parts.iter().map(|(step, _)| *step);
-    let (first, (state, exit_code, signal)) = (steps().min_by_key(|step| step.start_ms)?, outcome(parts, now_ms));
+    let (first, (state, exit_code, signal)) = (
+        steps().min_by_key(|step| step.start_ms)?,
+        outcome(parts, now_ms),
+    );
     let task = steps().find_map(|step| Some((step.array_job_id, step.array_task_id?)));
     // The batch step comes last, since it knows the CPUs exactly.
     let by_trust = steps().chain(steps().filter(|step| step.step_id == StepUsage::BATCH));
     let held: BTreeMap<_, _> = by_trust.map(|step| (&step.node, step)).collect();
-    let memory_mib = held.values().map(|step| step.job_memory_mib).fold(0, u64::saturating_add);
+    let memory_mib = held
+        .values()
+        .map(|step| step.job_memory_mib)
+        .fold(0, u64::saturating_add);
     Some(Attempt {
         cluster,
         job_id: task.map_or(first.job_id, |(array, _)| array).into(),
@@ -185,7 +252,10 @@ pub fn attempt<'a>(cluster: &'a str, parts: &[Part<'a>], node_list: &'a str, now
         state,
         exit_code: exit_code.into(),
         signal,
-        cpus: held.values().map(|step| step.job_cpus).fold(0, u32::saturating_add),
+        cpus: held
+            .values()
+            .map(|step| step.job_cpus)
+            .fold(0, u32::saturating_add),
         nodes: held.len() as u32,
         memory_mib: Some(memory_mib).filter(|mib| *mib > 0),
         used: Total::of(parts).used(),

@@ -6,7 +6,13 @@ use super::*;
 const BATCH: u32 = StepUsage::BATCH;
 const EXTERN: u32 = StepUsage::EXTERN;
 
-fn step(step_id: u32, node: &str, (start, end): (i64, i64), cpu_seconds: u64, peak_mib: u64) -> StepUsage {
+fn step(
+    step_id: u32,
+    node: &str,
+    (start, end): (i64, i64),
+    cpu_seconds: u64,
+    peak_mib: u64,
+) -> StepUsage {
     StepUsage {
         job_id: 7,
         step_id,
@@ -16,7 +22,10 @@ fn step(step_id: u32, node: &str, (start, end): (i64, i64), cpu_seconds: u64, pe
         state: State::Ended.into(),
         job_cpus: 4,
         tasks: 1,
-        consumed: Some(Consumed { user_us: cpu_seconds * 1_000_000, ..Consumed::default() }),
+        consumed: Some(Consumed {
+            user_us: cpu_seconds * 1_000_000,
+            ..Consumed::default()
+        }),
         peak_memory_bytes: peak_mib << 20,
         ..StepUsage::default()
     }
@@ -28,19 +37,44 @@ fn whole(steps: &[StepUsage]) -> Vec<Part<'_>> {
 
 #[test]
 fn steps_in_turn_share_a_peak_and_nodes_add_up() {
-    let together = StepUsage { job_peak_memory_bytes: 310 << 20, ..step(BATCH, "a", (0, 30), 1, 10) };
-    let steps =
-        [together, step(0, "a", (0, 9), 5, 300), step(1, "a", (10, 30), 5, 200), step(1, "b", (10, 30), 5, 100)];
+    let together = StepUsage {
+        job_peak_memory_bytes: 310 << 20,
+        ..step(BATCH, "a", (0, 30), 1, 10)
+    };
+    let steps = [
+        together,
+        step(0, "a", (0, 9), 5, 300),
+        step(1, "a", (10, 30), 5, 200),
+        step(1, "b", (10, 30), 5, 100),
+    ];
     let total = Total::of(&whole(&steps));
-    assert_eq!(total.used(), Used { cpu_ms: Some(16_000), peak_memory_mib: Some(410), gpu_ms: None });
-    assert_eq!((total.nodes, total.tasks, total.node_peak_bytes), (2, 2, 310 << 20));
+    assert_eq!(
+        total.used(),
+        Used {
+            cpu_ms: Some(16_000),
+            peak_memory_mib: Some(410),
+            gpu_ms: None
+        }
+    );
+    assert_eq!(
+        (total.nodes, total.tasks, total.node_peak_bytes),
+        (2, 2, 310 << 20)
+    );
 }
 
 #[test]
 fn gpu_time_is_unknown_if_any_step_cannot_tell() {
-    let with =
-        |busy_ms| StepUsage { gpu: Some(GpuUsage { busy_ms, ..GpuUsage::default() }), ..step(0, "a", (0, 1), 0, 0) };
-    assert_eq!(Total::of(&whole(&[with(Some(0)), with(Some(5))])).gpu_ms, Some(5));
+    let with = |busy_ms| StepUsage {
+        gpu: Some(GpuUsage {
+            busy_ms,
+            ..GpuUsage::default()
+        }),
+        ..step(0, "a", (0, 1), 0, 0)
+    };
+    assert_eq!(
+        Total::of(&whole(&[with(Some(0)), with(Some(5))])).gpu_ms,
+        Some(5)
+    );
     assert_eq!(Total::of(&whole(&[with(Some(0)), with(None)])).gpu_ms, None);
 }
 
@@ -52,7 +86,13 @@ fn a_step_goes_to_its_own_attempt_despite_clocks_requeues_and_old_ids() {
         step(BATCH, "a", (9000, 9001), 4, 0),
     ];
     let (parts, strays) = assign(&steps, &[(1000, 1005), (2000, 2100)]);
-    assert_eq!((parts, strays), (vec![whole(&steps[..1]), whole(&steps[1..2])], vec![&steps[2]]));
+    assert_eq!(
+        (parts, strays),
+        (
+            vec![whole(&steps[..1]), whole(&steps[1..2])],
+            vec![&steps[2]]
+        )
+    );
 }
 
 #[test]
@@ -61,13 +101,22 @@ fn steps_alone_tell_a_requeue_onto_another_node() {
         step(EXTERN, "a", (0, 50), 0, 0),
         step(BATCH, "a", (1, 50), 9, 0),
         step(EXTERN, "b", (200, 300), 0, 0),
-        StepUsage { exit_status: 3 << 8, ..step(BATCH, "b", (201, 300), 7, 0) },
+        StepUsage {
+            exit_status: 3 << 8,
+            ..step(BATCH, "b", (201, 300), 7, 0)
+        },
     ];
     let runs = runs(&Vec::from_iter(&steps));
     assert_eq!(runs, [whole(&steps[..2]), whole(&steps[2..])]);
     let last = attempt("c", &runs[1], "b", 0).unwrap();
     assert_eq!(
-        (last.start_time, last.end_time, last.state, last.exit_code, last.cpus),
+        (
+            last.start_time,
+            last.end_time,
+            last.state,
+            last.exit_code,
+            last.cpus
+        ),
         (Some(200), 300, "FAILED", 3, 4)
     );
 }
@@ -85,9 +134,16 @@ fn suggests_less_of_what_was_idle_and_more_of_what_ran_out() {
         };
         held.suggest(Some(cpu_seconds), Some(peak), tasks).options()
     };
-    assert_eq!(options("COMPLETED", 4.02 * 5400.0, 500, 2), "--cpus-per-task=2 --mem=700M");
+    assert_eq!(
+        options("COMPLETED", 4.02 * 5400.0, 500, 2),
+        "--cpus-per-task=2 --mem=700M"
+    );
     assert_eq!(options("COMPLETED", 15.0 * 5400.0, 7000, 2), "");
-    assert_eq!(options("COMPLETED", 5400.0, 8100, 16), "--mem=10G", "sixteen tasks need sixteen CPUs");
+    assert_eq!(
+        options("COMPLETED", 5400.0, 8100, 16),
+        "--mem=10G",
+        "sixteen tasks need sixteen CPUs"
+    );
     assert_eq!(options("OUT_OF_MEMORY", 1.0, 8192, 2), "--mem=16G");
     assert_eq!(options("TIMEOUT", 1.0, 10, 2), "--time=4:00:00");
     assert_eq!(options("CANCELLED", 1.0, 10, 2), "");

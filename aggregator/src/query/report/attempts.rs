@@ -19,14 +19,33 @@ const LARGEST_PAGE: u32 = 10_000;
 const ATTEMPTS_PER_MESSAGE: usize = 4096;
 
 impl Query {
-    pub fn attempts(&self, viewer: &Viewer, request: ListAttemptsRequest) -> Result<ListAttemptsResponse> {
+    pub fn attempts(
+        &self,
+        viewer: &Viewer,
+        request: ListAttemptsRequest,
+    ) -> Result<ListAttemptsResponse> {
         let mut setting = Setting::new(self, viewer, request.selection.as_ref())?.for_jobs();
         setting.job = request.job.parse().ok();
-        let job = (!request.job.is_empty()).then(|| job_id(&request.job)).transpose()?;
-        let query = history::Query { measures: names(&request.measure), job, ..setting.query() };
-        let count = if request.page_size == 0 { USUAL_PAGE } else { request.page_size.min(LARGEST_PAGE) };
+        let job = (!request.job.is_empty())
+            .then(|| job_id(&request.job))
+            .transpose()?;
+        let query = history::Query {
+            measures: names(&request.measure),
+            job,
+            ..setting.query()
+        };
+        let count = if request.page_size == 0 {
+            USUAL_PAGE
+        } else {
+            request.page_size.min(LARGEST_PAGE)
+        };
         let page = setting.open(Unended::All, |history| {
-            history.list(&query, &request.order, request.skip as usize, count as usize)
+            history.list(
+                &query,
+                &request.order,
+                request.skip as usize,
+                count as usize,
+            )
         })?;
         Ok(ListAttemptsResponse {
             attempts: page.attempts.attempts().map(attempt_message).collect(),
@@ -42,7 +61,13 @@ impl Query {
         mut send: impl FnMut(ExportAttemptsResponse) -> ControlFlow<()>,
     ) -> Result<()> {
         let setting = Setting::new(self, viewer, request.selection.as_ref())?.for_jobs();
-        let mut send = |attempts, packed, freshness| send(ExportAttemptsResponse { attempts, packed, freshness });
+        let mut send = |attempts, packed, freshness| {
+            send(ExportAttemptsResponse {
+                attempts,
+                packed,
+                freshness,
+            })
+        };
         setting.open(Unended::All, |history| {
             history.export(&setting.query(), |batch| {
                 if request.packed {
@@ -50,7 +75,11 @@ impl Query {
                 }
                 let mut messages = batch.attempts().map(attempt_message);
                 while messages.len() > 0 {
-                    send(messages.by_ref().take(ATTEMPTS_PER_MESSAGE).collect(), Vec::new(), Vec::new())?;
+                    send(
+                        messages.by_ref().take(ATTEMPTS_PER_MESSAGE).collect(),
+                        Vec::new(),
+                        Vec::new(),
+                    )?;
                 }
                 ControlFlow::Continue(())
             })
@@ -69,7 +98,11 @@ fn job_id(text: &str) -> Result<history::JobId> {
         (_, Ok(JobId::Component(id, offset))) => (id.into(), None, Some(offset)),
         (_, Err(error)) => return Err(Status::invalid_argument(error)),
     };
-    Ok(history::JobId { number, array_index, het_offset })
+    Ok(history::JobId {
+        number,
+        array_index,
+        het_offset,
+    })
 }
 
 fn attempt_message(a: Attempt) -> v1::Attempt {
@@ -86,7 +119,10 @@ fn attempt_message(a: Attempt) -> v1::Attempt {
     v1::Attempt {
         cluster: a.cluster.into(),
         id: a.id(),
-        raw_id: a.raw_id.map(u64::from).or(a.array_index.is_none().then_some(a.job_id)),
+        raw_id: a
+            .raw_id
+            .map(u64::from)
+            .or(a.array_index.is_none().then_some(a.job_id)),
         name: a.name.into(),
         user: a.user.into(),
         group: a.group.into(),
@@ -103,7 +139,11 @@ fn attempt_message(a: Attempt) -> v1::Attempt {
         submit_time: a.submit_time.unwrap_or(0),
         eligible_time: a.eligible_time.unwrap_or(0),
         start_time: a.start_time.unwrap_or(0),
-        end_time: if a.ending == Ending::Open { 0 } else { a.end_time },
+        end_time: if a.ending == Ending::Open {
+            0
+        } else {
+            a.end_time
+        },
         run_seconds: a.run_seconds().unwrap_or(0) as u64,
         time_limit_seconds: a.time_limit_seconds,
         cpus: a.cpus,
@@ -125,6 +165,8 @@ fn attempt_message(a: Attempt) -> v1::Attempt {
             Source::Node => "node".into(),
             Source::Import(number) => format!("import {number}"),
         },
-        waited_seconds: waited.map(|(cause, seconds)| (cause.to_owned(), seconds)).collect(),
+        waited_seconds: waited
+            .map(|(cause, seconds)| (cause.to_owned(), seconds))
+            .collect(),
     }
 }

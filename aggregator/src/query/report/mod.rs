@@ -8,7 +8,9 @@ use serde::{Serialize, Serializer};
 pub use setting::SiteCache;
 use setting::{Setting, Unended};
 use spulse_history::{self as history, Error, History, MEASURES, Measure, dimensions};
-use spulse_proto::v1::{self, CatalogRequest, CatalogResponse, ReportRequest, ReportResponse, ReportRow};
+use spulse_proto::v1::{
+    self, CatalogRequest, CatalogResponse, ReportRequest, ReportResponse, ReportRow,
+};
 use tonic::Status;
 
 use super::{Query, Result, Viewer};
@@ -22,23 +24,44 @@ impl Query {
         if measures.is_empty() {
             measures = USUAL_MEASURES.map(String::from).into();
         }
-        let query = history::Query { by: names(&request.by), measures, top: request.top as usize, ..setting.query() };
+        let query = history::Query {
+            by: names(&request.by),
+            measures,
+            top: request.top as usize,
+            ..setting.query()
+        };
         let waiting = query.measures.iter().any(|name| name == "jobs_submitted");
-        setting.open(if waiting { Unended::All } else { Unended::Started }, |history| setting.report(history, query))
+        setting.open(
+            if waiting {
+                Unended::All
+            } else {
+                Unended::Started
+            },
+            |history| setting.report(history, query),
+        )
     }
 
     pub fn catalog(&self, viewer: &Viewer, _: CatalogRequest) -> Result<CatalogResponse> {
         let setting = Setting::new(self, viewer, None)?;
         let clusters = setting.open(Unended::Oldest, |history| {
             let clusters = history.clusters().into_iter();
-            Ok(clusters.filter_map(|(name, period)| Some((name.to_owned(), setting.describe(period)?))).collect())
+            Ok(clusters
+                .filter_map(|(name, period)| Some((name.to_owned(), setting.describe(period)?)))
+                .collect())
         })?;
         // The account tree serves only where no file gives a hierarchy, and only as deep as it goes.
-        let (tree, own): (Vec<_>, Vec<_>) = setting.site.levels.iter().partition(|level| level.keeps_others);
+        let (tree, own): (Vec<_>, Vec<_>) = setting
+            .site
+            .levels
+            .iter()
+            .partition(|level| level.keeps_others);
         let hierarchy = if own.is_empty() { tree } else { own };
         Ok(CatalogResponse {
             measures: MEASURES.iter().map(describe).collect(),
-            dimensions: dimensions(&setting.site).into_iter().map(String::from).collect(),
+            dimensions: dimensions(&setting.site)
+                .into_iter()
+                .map(String::from)
+                .collect(),
             hierarchy: hierarchy
                 .iter()
                 .filter(|level| !level.places.is_empty())
@@ -55,7 +78,11 @@ impl Setting<'_> {
         let report = history.report(&query)?;
         let rows = report.rows.into_iter().map(|line| ReportRow {
             group: line.group,
-            values: line.values.into_iter().map(|value| value.unwrap_or(f64::NAN)).collect(),
+            values: line
+                .values
+                .into_iter()
+                .map(|value| value.unwrap_or(f64::NAN))
+                .collect(),
         });
         Ok(ReportResponse {
             measures: query
@@ -87,7 +114,11 @@ impl Serialize for KeyedRow<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> std::result::Result<S::Ok, S::Error> {
         use serde::ser::SerializeMap;
         let (KeyedRow(report, row), mut map) = (self, serializer.serialize_map(None)?);
-        report.by.iter().zip(&row.group).try_for_each(|(name, value)| map.serialize_entry(name, value))?;
+        report
+            .by
+            .iter()
+            .zip(&row.group)
+            .try_for_each(|(name, value)| map.serialize_entry(name, value))?;
         for (measure, &value) in report.measures.iter().zip(&row.values) {
             map.serialize_entry(&measure.name, &number(value))?;
         }
@@ -97,18 +128,31 @@ impl Serialize for KeyedRow<'_> {
 
 /// A whole number has no decimal point, and NaN is null.
 pub fn number(value: f64) -> serde_json::Value {
-    if value.fract() == 0.0 && value.abs() < 1e15 { (value as i64).into() } else { value.into() }
+    if value.fract() == 0.0 && value.abs() < 1e15 {
+        (value as i64).into()
+    } else {
+        value.into()
+    }
 }
 
 /// Each name once, in the order given.
 fn names(lists: &[String]) -> Vec<String> {
     let mut seen = foldhash::HashSet::default();
-    let names = lists.iter().flat_map(|list| list.split(',')).map(|name| name.trim().to_lowercase());
-    names.filter(|name| !name.is_empty() && seen.insert(name.clone())).collect()
+    let names = lists
+        .iter()
+        .flat_map(|list| list.split(','))
+        .map(|name| name.trim().to_lowercase());
+    names
+        .filter(|name| !name.is_empty() && seen.insert(name.clone()))
+        .collect()
 }
 
 fn describe(measure: &Measure) -> v1::Measure {
-    v1::Measure { name: measure.name.into(), unit: measure.unit.into(), about: measure.about.into() }
+    v1::Measure {
+        name: measure.name.into(),
+        unit: measure.unit.into(),
+        about: measure.about.into(),
+    }
 }
 
 /// The history's errors as the API gives them.

@@ -35,7 +35,9 @@ impl Query {
     /// A hierarchy file that has changed is read again.
     pub fn site(&self) -> anyhow::Result<Site> {
         let files = self.config.reports.hierarchy.iter();
-        let stamps: Stamps = files.map(|path| path.metadata().and_then(|file| file.modified()).ok()).collect();
+        let stamps: Stamps = files
+            .map(|path| path.metadata().and_then(|file| file.modified()).ok())
+            .collect();
         let mut cache = self.site.0.lock().unwrap_or_else(PoisonError::into_inner);
         let site = match cache.take().filter(|(read, _)| *read == stamps) {
             Some((_, site)) => site,
@@ -70,46 +72,91 @@ pub(super) struct Setting<'a> {
 }
 
 impl<'a> Setting<'a> {
-    pub fn new(query: &'a Query, viewer: &'a Viewer, selection: Option<&Selection>) -> Result<Self> {
+    pub fn new(
+        query: &'a Query,
+        viewer: &'a Viewer,
+        selection: Option<&Selection>,
+    ) -> Result<Self> {
         let selection = selection.cloned().unwrap_or_default();
         let (sights, now) = (query.sights(viewer, None)?, now_ms() / 1000);
-        let mut site = query.site().map_err(|error| Status::failed_precondition(format!("{error:#}")))?;
+        let mut site = query
+            .site()
+            .map_err(|error| Status::failed_precondition(format!("{error:#}")))?;
         if !selection.timezone.is_empty() {
-            site.zone =
-                TimeZone::get(&selection.timezone).map_err(|error| Status::invalid_argument(error.to_string()))?;
+            site.zone = TimeZone::get(&selection.timezone)
+                .map_err(|error| Status::invalid_argument(error.to_string()))?;
         }
-        let tree = account_tree(&sights).filter(|level| site.levels.iter().all(|own| own.name != level.name));
+        let tree = account_tree(&sights)
+            .filter(|level| site.levels.iter().all(|own| own.name != level.name));
         site.levels.extend(tree.map(Arc::new).collect::<Vec<_>>());
-        let period = Period::between(&selection.from, &selection.to, &site.zone, now).map_err(status)?;
-        let filters =
-            selection.r#where.iter().map(|text| text.parse().map_err(status)).collect::<Result<Vec<Filter>>>()?;
-        check_length(&filters.iter().map(|filter| &*filter.values).collect::<Vec<_>>())?;
-        Ok(Setting { query, sights, viewer, reach: |access| access.usage, site, now, period, filters, job: None })
+        let period =
+            Period::between(&selection.from, &selection.to, &site.zone, now).map_err(status)?;
+        let filters = selection
+            .r#where
+            .iter()
+            .map(|text| text.parse().map_err(status))
+            .collect::<Result<Vec<Filter>>>()?;
+        check_length(
+            &filters
+                .iter()
+                .map(|filter| &*filter.values)
+                .collect::<Vec<_>>(),
+        )?;
+        Ok(Setting {
+            query,
+            sights,
+            viewer,
+            reach: |access| access.usage,
+            site,
+            now,
+            period,
+            filters,
+            job: None,
+        })
     }
 
     /// For showing single jobs, which a site may allow where it hides usage.
     pub fn for_jobs(self) -> Self {
-        Setting { reach: |access| access.jobs, ..self }
+        Setting {
+            reach: |access| access.jobs,
+            ..self
+        }
     }
 
-    pub fn open<T>(&self, unended: Unended, work: impl FnOnce(&History) -> history::Result<T>) -> Result<T> {
+    pub fn open<T>(
+        &self,
+        unended: Unended,
+        work: impl FnOnce(&History) -> history::Result<T>,
+    ) -> Result<T> {
         let mut open = Batch::default();
         for sight in self.sights() {
             // A requeued job is no new submission, and keeps its old submit time for a while.
             let is_new = |job: &&Arc<Job>| {
-                job.progress.stage() == Stage::Waiting && job.row.restart_count == 0 && job.is_waiting()
+                job.progress.stage() == Stage::Waiting
+                    && job.row.restart_count == 0
+                    && job.is_waiting()
             };
             let waiting = (unended == Unended::All).then(|| sight.state.jobs.iter().filter(is_new));
-            let jobs = sight.state.jobs.started().chain(waiting.into_iter().flatten());
-            let jobs =
-                jobs.filter(|job| job.row.submit_time < self.period.to && self.job.is_none_or(|id| id.matches(job)));
+            let jobs = sight
+                .state
+                .jobs
+                .started()
+                .chain(waiting.into_iter().flatten());
+            let jobs = jobs.filter(|job| {
+                job.row.submit_time < self.period.to && self.job.is_none_or(|id| id.matches(job))
+            });
             let add = |job: &Arc<Job>| {
-                let (end, nodes) =
-                    ((sight.known_time(), job.state(), Ending::Open), |name: &str| sight.state.nodes.get(name));
+                let (end, nodes) = (
+                    (sight.known_time(), job.state(), Ending::Open),
+                    |name: &str| sight.state.nodes.get(name),
+                );
                 job.attempts(&sight.name, end, nodes, |attempt| _ = open.push(&attempt));
             };
             match unended {
-                Unended::Oldest => jobs.min_by_key(|job| job.row.submit_time).into_iter().for_each(add),
+                Unended::Oldest => jobs
+                    .min_by_key(|job| job.row.submit_time)
+                    .into_iter()
+                    .for_each(add),
                 _ => read_ahead(jobs, Job::touch_parts).for_each(add),
             }
         }
@@ -119,21 +166,39 @@ impl<'a> Setting<'a> {
         let known = Mutex::new(foldhash::HashMap::<Name, history::Access>::default());
         let access = |cluster: &str| {
             let mut known = known.lock().unwrap_or_else(PoisonError::into_inner);
-            known.entry(Name::new(cluster)).or_insert_with(|| self.access(cluster)).clone()
+            known
+                .entry(Name::new(cluster))
+                .or_insert_with(|| self.access(cluster))
+                .clone()
         };
-        History::open(&store, &self.site, &access, open, self.now).and_then(|history| work(&history)).map_err(status)
+        History::open(&store, &self.site, &access, open, self.now)
+            .and_then(|history| work(&history))
+            .map_err(status)
     }
 
     pub fn query(&self) -> history::Query {
-        history::Query { period: self.period, filters: self.filters.clone(), ..history::Query::default() }
+        history::Query {
+            period: self.period,
+            filters: self.filters.clone(),
+            ..history::Query::default()
+        }
     }
 
     pub fn freshness(&self) -> Vec<Freshness> {
         let over_period = |sight: &Sight| {
-            qualified(sight.freshness.clone(), sight.latest.record.was_polled(self.period.from, self.period.to - 1))
+            qualified(
+                sight.freshness.clone(),
+                sight
+                    .latest
+                    .record
+                    .was_polled(self.period.from, self.period.to - 1),
+            )
         };
         // What compute nodes report is whole without a controller.
-        self.sights().map(over_period).filter(|fresh| fresh.controller != "absent").collect()
+        self.sights()
+            .map(over_period)
+            .filter(|fresh| fresh.controller != "absent")
+            .collect()
     }
 
     pub fn timezone(&self) -> String {
@@ -141,14 +206,26 @@ impl<'a> Setting<'a> {
     }
 
     pub fn describe(&self, period: Period) -> Option<v1::Period> {
-        let to_time = if period.to < Period::ALL.to { period.to } else { 0 };
+        let to_time = if period.to < Period::ALL.to {
+            period.to
+        } else {
+            0
+        };
         let label = period.label(&self.site.zone);
-        Some(v1::Period { from_time: period.from.max(0), to_time, label, timezone: self.timezone() })
+        Some(v1::Period {
+            from_time: period.from.max(0),
+            to_time,
+            label,
+            timezone: self.timezone(),
+        })
     }
 
     /// Whether the filters let a cluster through.
     pub fn admits(&self, cluster: &str) -> bool {
-        let mut filters = self.filters.iter().filter(|filter| filter.dimension == "cluster");
+        let mut filters = self
+            .filters
+            .iter()
+            .filter(|filter| filter.dimension == "cluster");
         filters.all(|filter| filter.values.iter().any(|name| name == cluster) != filter.negated)
     }
 
@@ -161,9 +238,15 @@ impl<'a> Setting<'a> {
             None => history::Access::Nothing,
             Some(Reach::Everything) => history::Access::Everything,
             Some(Reach::Totals) => history::Access::Totals,
-            Some(Reach::Own { uid, name, accounts }) => {
-                history::Access::Own { users: name.into_iter().collect(), uid: Some(uid), accounts }
-            }
+            Some(Reach::Own {
+                uid,
+                name,
+                accounts,
+            }) => history::Access::Own {
+                users: name.into_iter().collect(),
+                uid: Some(uid),
+                accounts,
+            },
         }
     }
 }
@@ -174,21 +257,44 @@ fn account_tree(sights: &[Sight]) -> impl Iterator<Item = Level> {
     for sight in sights {
         // A job that the viewer sees belongs in its true place, even if the rest of the tree is hidden.
         let rows = &sight.latest.state.associations;
-        for row in rows.values().filter(|row| row.user.is_empty() && row.parent_id != 0) {
-            let upwards =
-                std::iter::successors(Some(row), |row| rows.get(&row.parent_id).filter(|up| up.parent_id != 0));
-            let mut path: Vec<&str> = upwards.take(MOST_TREE_LEVELS).map(|row| &*row.account).collect();
+        for row in rows
+            .values()
+            .filter(|row| row.user.is_empty() && row.parent_id != 0)
+        {
+            let upwards = std::iter::successors(Some(row), |row| {
+                rows.get(&row.parent_id).filter(|up| up.parent_id != 0)
+            });
+            let mut path: Vec<&str> = upwards
+                .take(MOST_TREE_LEVELS)
+                .map(|row| &*row.account)
+                .collect();
             path.reverse();
             paths.push((&*sight.name, &row.account, path));
         }
     }
-    let depth = paths.iter().map(|(.., path)| path.len()).fold(LEAST_TREE_LEVELS, usize::max);
+    let depth = paths
+        .iter()
+        .map(|(.., path)| path.len())
+        .fold(LEAST_TREE_LEVELS, usize::max);
     (1..=depth).map(move |depth| {
         let name = format!("level{depth}");
-        let mut level = Level { name, field: "account".into(), keeps_others: true, ..Level::default() };
+        let mut level = Level {
+            name,
+            field: "account".into(),
+            keeps_others: true,
+            ..Level::default()
+        };
         for (cluster, account, path) in paths.iter().filter(|(.., path)| path.len() > depth) {
-            let place = Place { cluster: cluster.to_string(), period: Period::ALL, name: path[depth - 1].into() };
-            level.places.entry(account.to_string()).or_default().push(place);
+            let place = Place {
+                cluster: cluster.to_string(),
+                period: Period::ALL,
+                name: path[depth - 1].into(),
+            };
+            level
+                .places
+                .entry(account.to_string())
+                .or_default()
+                .push(place);
         }
         level
     })

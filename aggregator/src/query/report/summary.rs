@@ -15,7 +15,10 @@ const LINES: &str = "jobs_submitted,jobs_started,jobs_ended,success_rate,cpu_hou
 
 /// The dimension and measures of each table, which keeps its ten largest rows.
 const TABLES: [(&str, &str); 3] = [
-    ("partition", "cpu_hours,jobs_started,success_rate,wait_p50,wait_p95"),
+    (
+        "partition",
+        "cpu_hours,jobs_started,success_rate,wait_p50,wait_p95",
+    ),
     ("account", "cpu_hours,jobs_started,active_users"),
     ("user", "cpu_hours,jobs_started,wall_hours,mem_gb_hours"),
 ];
@@ -30,22 +33,41 @@ impl Query {
 impl Setting<'_> {
     fn summary(&self, history: &History) -> history::Result<SummaryResponse> {
         let (period, previous) = self.periods(history);
-        let query =
-            |period, measures: &str| history::Query { period, measures: names(&[measures.into()]), ..self.query() };
-        let (now, before) = (history.report(&query(period, LINES))?, history.report(&query(previous, LINES))?);
+        let query = |period, measures: &str| history::Query {
+            period,
+            measures: names(&[measures.into()]),
+            ..self.query()
+        };
+        let (now, before) = (
+            history.report(&query(period, LINES))?,
+            history.report(&query(previous, LINES))?,
+        );
         let comparable = before.has_data && self.reaches_back(history, previous);
         let mut lines = Vec::new();
-        for ((name, &value), &previous) in LINES.split(',').zip(&now.rows[0].values).zip(&before.rows[0].values) {
+        for ((name, &value), &previous) in LINES
+            .split(',')
+            .zip(&now.rows[0].values)
+            .zip(&before.rows[0].values)
+        {
             let previous = previous.filter(|_| comparable);
             if value.or(previous).is_some() {
-                lines.push(SummaryLine { measure: Some(describe(Measure::named(name)?)), value, previous });
+                lines.push(SummaryLine {
+                    measure: Some(describe(Measure::named(name)?)),
+                    value,
+                    previous,
+                });
             }
         }
         let mut tables = Vec::new();
         for (dimension, measures) in TABLES {
-            match self
-                .report(history, history::Query { by: vec![dimension.into()], top: 10, ..query(period, measures) })
-            {
+            match self.report(
+                history,
+                history::Query {
+                    by: vec![dimension.into()],
+                    top: 10,
+                    ..query(period, measures)
+                },
+            ) {
                 Err(Error::Denied(_)) => {}
                 table => tables.push(table?),
             }
@@ -75,9 +97,13 @@ impl Setting<'_> {
         let day = |time| Unit::Day.around(time, &self.site.zone);
         let mut period = self.period;
         if period.to >= Period::ALL.to {
-            let clusters = history.clusters().into_iter().filter(|(name, _)| self.admits(name));
+            let clusters = history
+                .clusters()
+                .into_iter()
+                .filter(|(name, _)| self.admits(name));
             let last = clusters.map(|(_, period)| period.to - 1).max();
-            let ended = last.filter(|last| period.from == 0 && *last < self.now - USUAL_DAYS * 86_400);
+            let ended =
+                last.filter(|last| period.from == 0 && *last < self.now - USUAL_DAYS * 86_400);
             period.to = day(ended.unwrap_or(self.now).max(period.from)).to;
         }
         if period.from == 0 {

@@ -25,7 +25,11 @@ impl Load {
         self.cpus_held += other.cpus_held;
         self.cpus_busy += other.cpus_busy;
         self.memory_bytes += other.memory_bytes;
-        self.gpus = self.gpus.into_iter().chain(other.gpus).reduce(|a, b| (a.0 + b.0, a.1 + b.1));
+        self.gpus = self
+            .gpus
+            .into_iter()
+            .chain(other.gpus)
+            .reduce(|a, b| (a.0 + b.0, a.1 + b.1));
     }
 }
 
@@ -33,26 +37,43 @@ impl Sight {
     /// Each job's load, and its owner where a controller tells. Nothing is kept of the past.
     pub fn loads(&self) -> Vec<(Option<&Owner>, Load)> {
         let is_recent = |heard_ms: i64| (self.time * 1000 - heard_ms).abs() < SILENT_MS;
-        let steps: Vec<_> = self.latest.steps.iter().filter(|(_, step)| is_recent(step.heard_ms)).collect();
-        let jobs = steps.chunk_by(|(a, _), (b, _)| a.0 == b.0).filter_map(|steps| {
-            let job = self.state.jobs.get(steps[0].0.0);
-            let counts = match job {
-                Some(job) => job.has_started() && !job_state::is_finished(job.row.state),
-                None => self.freshness.stale,
-            };
-            let sum = |loads: &mut dyn Iterator<Item = f32>| loads.map(f64::from).reduce(|a, b| a + b);
-            let by_node: BTreeMap<_, _> =
-                steps.iter().map(|((_, node, _), step)| (node, f64::from(step.job_cpus))).collect();
-            let gpus_busy = sum(&mut steps.iter().filter_map(|(_, step)| step.gpu_load));
-            let load = Load {
-                cpus_held: job.map_or(by_node.values().sum(), |job| job.row.cpus.into()),
-                cpus_busy: sum(&mut steps.iter().filter_map(|(_, step)| step.cpu_load)).filter(|_| counts)?,
-                memory_bytes: steps.iter().map(|(_, step)| step.memory_bytes as f64).sum(),
-                gpus: job.zip(gpus_busy).map(|(job, busy)| (job.gpus.into(), busy)),
-            };
-            Some((job.map(|job| &*job.owner), load))
-        });
-        jobs.filter(|(owner, _)| owner.is_none_or(|owner| self.access.jobs.counts(owner.uid, &owner.account))).collect()
+        let steps: Vec<_> = self
+            .latest
+            .steps
+            .iter()
+            .filter(|(_, step)| is_recent(step.heard_ms))
+            .collect();
+        let jobs = steps
+            .chunk_by(|(a, _), (b, _)| a.0 == b.0)
+            .filter_map(|steps| {
+                let job = self.state.jobs.get(steps[0].0.0);
+                let counts = match job {
+                    Some(job) => job.has_started() && !job_state::is_finished(job.row.state),
+                    None => self.freshness.stale,
+                };
+                let sum = |loads: &mut dyn Iterator<Item = f32>| {
+                    loads.map(f64::from).reduce(|a, b| a + b)
+                };
+                let by_node: BTreeMap<_, _> = steps
+                    .iter()
+                    .map(|((_, node, _), step)| (node, f64::from(step.job_cpus)))
+                    .collect();
+                let gpus_busy = sum(&mut steps.iter().filter_map(|(_, step)| step.gpu_load));
+                let load = Load {
+                    cpus_held: job.map_or(by_node.values().sum(), |job| job.row.cpus.into()),
+                    cpus_busy: sum(&mut steps.iter().filter_map(|(_, step)| step.cpu_load))
+                        .filter(|_| counts)?,
+                    memory_bytes: steps.iter().map(|(_, step)| step.memory_bytes as f64).sum(),
+                    gpus: job
+                        .zip(gpus_busy)
+                        .map(|(job, busy)| (job.gpus.into(), busy)),
+                };
+                Some((job.map(|job| &*job.owner), load))
+            });
+        jobs.filter(|(owner, _)| {
+            owner.is_none_or(|owner| self.access.jobs.counts(owner.uid, &owner.account))
+        })
+        .collect()
     }
 
     /// The nodes whose plugin has been heard from lately, by name.
@@ -60,6 +81,9 @@ impl Sight {
         let mut senders: Vec<_> = self.latest.senders(Role::Node).collect();
         senders.retain(|sender| (self.time * 1000 - sender.heartbeat_ms).abs() < SILENT_MS);
         senders.sort_by_key(|sender| sender.heartbeat_ms);
-        senders.into_iter().map(|sender| (&*sender.sender.host, sender)).collect()
+        senders
+            .into_iter()
+            .map(|sender| (&*sender.sender.host, sender))
+            .collect()
     }
 }

@@ -10,10 +10,19 @@ use super::{Result, Sight};
 use crate::{explain::Inquiry, model::Job};
 
 /// Refuses a name that no cluster has, unless one hides its partitions.
-pub(super) fn require_partitions<'a>(sights: &[Sight], names: impl IntoIterator<Item = &'a String>) -> Result<()> {
-    let may_have = |sight: &Sight, name: &str| !sight.access.partitions.0 || sight.state.partitions.contains_key(name);
-    let missing = names.into_iter().find(|name| !sights.iter().any(|sight| may_have(sight, name)));
-    missing.map_or(Ok(()), |name| Err(Status::not_found(format!("there is no partition {name:?}"))))
+pub(super) fn require_partitions<'a>(
+    sights: &[Sight],
+    names: impl IntoIterator<Item = &'a String>,
+) -> Result<()> {
+    let may_have = |sight: &Sight, name: &str| {
+        !sight.access.partitions.0 || sight.state.partitions.contains_key(name)
+    };
+    let missing = names
+        .into_iter()
+        .find(|name| !sights.iter().any(|sight| may_have(sight, name)));
+    missing.map_or(Ok(()), |name| {
+        Err(Status::not_found(format!("there is no partition {name:?}")))
+    })
 }
 
 impl Sight {

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use spulse_proto::v1::{Blockage, ExplainQueueRequest, ExplainQueueResponse, NotedJob, PartitionDiagnosis};
+use spulse_proto::v1::{
+    Blockage, ExplainQueueRequest, ExplainQueueResponse, NotedJob, PartitionDiagnosis,
+};
 
 use crate::{
     explain::{Head, PartitionQueue, diagnose},
@@ -17,26 +19,48 @@ use crate::{
 const NOTED_JOBS: usize = 5;
 
 impl Query {
-    pub fn explain_queue(&self, viewer: &Viewer, request: ExplainQueueRequest) -> Result<ExplainQueueResponse> {
+    pub fn explain_queue(
+        &self,
+        viewer: &Viewer,
+        request: ExplainQueueRequest,
+    ) -> Result<ExplainQueueResponse> {
         check_length(&[&request.partitions])?;
         let sights = self.sights(viewer, request.scope.as_ref())?;
-        sights.iter().try_for_each(|sight| sight.access.partitions.require())?;
+        sights
+            .iter()
+            .try_for_each(|sight| sight.access.partitions.require())?;
         super::require_partitions(&sights, &request.partitions)?;
         let mut partitions = Vec::new();
         for sight in &sights {
             for (name, queue) in diagnose(&sight.state).partitions {
                 if matches(&request.partitions, name) {
-                    partitions.push(sight.diagnosis(name, &queue, &self.store).map_err(internal)?);
+                    partitions.push(
+                        sight
+                            .diagnosis(name, &queue, &self.store)
+                            .map_err(internal)?,
+                    );
                 }
             }
         }
-        Ok(ExplainQueueResponse { partitions, freshness: freshness(&sights) })
+        Ok(ExplainQueueResponse {
+            partitions,
+            freshness: freshness(&sights),
+        })
     }
 }
 
 impl Sight {
-    fn diagnosis(&self, name: &str, queue: &PartitionQueue, store: &Store) -> anyhow::Result<PartitionDiagnosis> {
-        let state = self.state.partitions.get(name).map_or("UP", |row| &row.state);
+    fn diagnosis(
+        &self,
+        name: &str,
+        queue: &PartitionQueue,
+        store: &Store,
+    ) -> anyhow::Result<PartitionDiagnosis> {
+        let state = self
+            .state
+            .partitions
+            .get(name)
+            .map_or("UP", |row| &row.state);
         let verdict = match () {
             () if queue.pending == 0 => "empty",
             () if state == "DOWN" || state == "INACTIVE" => "stopped",
@@ -47,7 +71,12 @@ impl Sight {
         };
         let noted = |jobs: &[&Arc<Job>], note: &dyn Fn(&Job) -> String| {
             let shown = jobs.iter().filter(|job| self.shows(job)).take(NOTED_JOBS);
-            shown.map(|job| NotedJob { job: Some(self.brief_job(job)), note: note(job) }).collect()
+            shown
+                .map(|job| NotedJob {
+                    job: Some(self.brief_job(job)),
+                    note: note(job),
+                })
+                .collect()
         };
         let head = queue.head.as_ref().filter(|_| verdict == "blocked");
         let mut diagnosis = PartitionDiagnosis {
@@ -58,28 +87,43 @@ impl Sight {
             pending_jobs: queue.pending,
             ready_jobs: queue.ready,
             longest_wait_seconds: queue.longest_wait(self.known_time()),
-            blockage: head.map(|head| self.blockage(name, head, queue.idle.held, store)).transpose()?,
+            blockage: head
+                .map(|head| self.blockage(name, head, queue.idle.held, store))
+                .transpose()?,
             idle: Some(queue.idle),
             never_jobs: PartitionQueue::tasks(&queue.never),
-            never: noted(&queue.never, &|job| self.inquire(job, |inquiry| inquiry.why_never())),
+            never: noted(&queue.never, &|job| {
+                self.inquire(job, |inquiry| inquiry.why_never())
+            }),
             overtaken_jobs: PartitionQueue::tasks(&queue.overtaken),
             overtaken: noted(&queue.overtaken, &|job| {
                 let overtakers = self.inquire(job, |inquiry| inquiry.overtakers(name, 0));
                 let ready = span(self.known_time() - job.eligible_since());
-                format!("It has been ready for {ready}, and at least {overtakers} later jobs have started.")
+                format!(
+                    "It has been ready for {ready}, and at least {overtakers} later jobs have started."
+                )
             }),
         };
         diagnosis.findings = findings(&diagnosis, state, self.known_time());
         Ok(diagnosis)
     }
 
-    fn blockage(&self, partition: &str, head: &Head, held: u64, store: &Store) -> anyhow::Result<Blockage> {
+    fn blockage(
+        &self,
+        partition: &str,
+        head: &Head,
+        held: u64,
+        store: &Store,
+    ) -> anyhow::Result<Blockage> {
         let (since, now) = (head.job.waits.since, self.known_time());
         // Between samples their own sum holds, and before the first and after the last, today's level.
-        let first = store.sample_from(&self.name, since + 1)?.filter(|sample| sample.time <= self.time);
+        let first = store
+            .sample_from(&self.name, since + 1)?
+            .filter(|sample| sample.time <= self.time);
         let seconds = match first.zip(store.sample_at(&self.name, self.time)?) {
             Some((first, last)) => {
-                let edges = (first.state_time - since).max(0) + (now - last.state_time.max(since)).max(0);
+                let edges =
+                    (first.state_time - since).max(0) + (now - last.state_time.max(since)).max(0);
                 last.rise(&first, "cpus_held", partition) + held as f64 * edges as f64
             }
             None => held as f64 * (now - since).max(0) as f64,
@@ -100,9 +144,19 @@ fn findings(diagnosis: &PartitionDiagnosis, state: &str, now: i64) -> Vec<String
     let mut found = Vec::new();
     if let Some(blockage) = &diagnosis.blockage {
         let job = blockage.job.as_ref().map_or("A job".into(), |job| {
-            format!("Job {} ({}, {} on {})", job.id, job.user, count(job.cpus, "CPU"), count(job.nodes, "node"))
+            format!(
+                "Job {} ({}, {} on {})",
+                job.id,
+                job.user,
+                count(job.cpus, "CPU"),
+                count(job.nodes, "node")
+            )
         });
-        let (waited, held, cost) = (span(now - blockage.since_time), count(idle.held, "CPU"), blockage.cpu_hours);
+        let (waited, held, cost) = (
+            span(now - blockage.since_time),
+            count(idle.held, "CPU"),
+            blockage.cpu_hours,
+        );
         found.push(format!(
             "{job} has been first in line for {waited}, with {held} held idle. That has cost {cost:.2} CPU-hours."
         ));
@@ -122,11 +176,18 @@ fn findings(diagnosis: &PartitionDiagnosis, state: &str, now: i64) -> Vec<String
     });
     for (jobs, what) in [
         (diagnosis.never_jobs, "can never run as asked"),
-        (diagnosis.overtaken_jobs, "overtaken by ten or more later ones"),
+        (
+            diagnosis.overtaken_jobs,
+            "overtaken by ten or more later ones",
+        ),
     ] {
         found.extend((jobs > 0).then(|| format!("{} {what}.", count(jobs, "job"))));
     }
-    let parts: Vec<_> = idle.parts().into_iter().filter(|(_, cpus)| *cpus > 0).collect();
+    let parts: Vec<_> = idle
+        .parts()
+        .into_iter()
+        .filter(|(_, cpus)| *cpus > 0)
+        .collect();
     let parts: Vec<_> = parts
         .into_iter()
         .map(|(why, cpus)| format!("{cpus} {}", why.replace('_', " ").replace("gpus", "GPUs")))

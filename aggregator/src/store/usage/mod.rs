@@ -14,7 +14,14 @@ use super::{Store, Table, Transaction, key};
 const DELETIONS_PER_COMMIT: usize = 10_000;
 
 fn step_key(cluster: &str, step: &StepUsage, over: bool) -> Vec<u8> {
-    let numbers = key(cluster, &[step.job_id.into(), step.start_ms as u64, step.step_id.into()]);
+    let numbers = key(
+        cluster,
+        &[
+            step.job_id.into(),
+            step.start_ms as u64,
+            step.step_id.into(),
+        ],
+    );
     [&numbers, step.node.as_bytes(), &[0, over.into()]].concat()
 }
 
@@ -22,15 +29,24 @@ impl Transaction<'_> {
     /// A step's last report has a key of its own, so that an earlier one that arrives late can't replace it.
     pub fn put_step(&mut self, cluster: &str, step: &StepUsage) {
         let over = step.state() != State::Running;
-        self.put(Table::Steps, &step_key(cluster, step, over), &step.encode_to_vec());
+        self.put(
+            Table::Steps,
+            &step_key(cluster, step, over),
+            &step.encode_to_vec(),
+        );
         if over {
-            self.batch.delete_cf(self.store.cf(Table::Steps), step_key(cluster, step, false));
+            self.batch
+                .delete_cf(self.store.cf(Table::Steps), step_key(cluster, step, false));
         }
     }
 
     /// Has the job's usage joined to its history soon. `now_ms` keeps this apart from a request that is being served.
     pub fn ask_to_join(&mut self, cluster: &str, job_id: u32, now_ms: i64) {
-        self.put(Table::Unjoined, &key(cluster, &[job_id.into(), now_ms as u64]), &[]);
+        self.put(
+            Table::Unjoined,
+            &key(cluster, &[job_id.into(), now_ms as u64]),
+            &[],
+        );
     }
 }
 
@@ -40,9 +56,15 @@ impl Store {
         let (prefix, mut options) = (key(cluster, &[job_id.into()]), ReadOptions::default());
         options.set_iterate_range(rocksdb::PrefixRange(prefix));
         let mut steps = Vec::<StepUsage>::new();
-        for entry in self.db.iterator_cf_opt(self.cf(Table::Steps), options, IteratorMode::Start) {
+        for entry in self
+            .db
+            .iterator_cf_opt(self.cf(Table::Steps), options, IteratorMode::Start)
+        {
             let step = StepUsage::decode(&*entry?.1)?;
-            steps.pop_if(|last| (last.start_ms, last.step_id, &last.node) == (step.start_ms, step.step_id, &step.node));
+            steps.pop_if(|last| {
+                (last.start_ms, last.step_id, &last.node)
+                    == (step.start_ms, step.step_id, &step.node)
+            });
             steps.push(step);
         }
         Ok(steps)
@@ -54,9 +76,10 @@ impl Store {
         for entry in self.scan::<StepUsage>(Table::Steps, cluster, &[], Direction::Forward) {
             let (_, step) = entry?;
             if step.time_ms < before_ms {
-                transaction
-                    .batch
-                    .delete_cf(self.cf(Table::Steps), step_key(cluster, &step, step.state() != State::Running));
+                transaction.batch.delete_cf(
+                    self.cf(Table::Steps),
+                    step_key(cluster, &step, step.state() != State::Running),
+                );
             }
             if transaction.batch.len() >= DELETIONS_PER_COMMIT {
                 self.db.write(std::mem::take(&mut transaction.batch))?;

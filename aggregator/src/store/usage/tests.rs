@@ -13,8 +13,15 @@ const T: i64 = 1_700_000_000;
 /// Job 9, which is task 3 of array 7, has used 50 CPU-seconds on a cluster with no controller.
 fn reported() -> (tempfile::TempDir, Store) {
     let dir = tempfile::tempdir().unwrap();
-    let store =
-        Store::open(dir.path(), Mode::Write, &StoreConfig { min_free_mib: 0, ..StoreConfig::default() }).unwrap();
+    let store = Store::open(
+        dir.path(),
+        Mode::Write,
+        &StoreConfig {
+            min_free_mib: 0,
+            ..StoreConfig::default()
+        },
+    )
+    .unwrap();
     let step = |state: State, cpu_seconds: u64| StepUsage {
         job_id: 9,
         step_id: StepUsage::BATCH,
@@ -23,11 +30,18 @@ fn reported() -> (tempfile::TempDir, Store) {
         start_ms: (T + 11) * 1000,
         time_ms: (T + 100) * 1000,
         state: state.into(),
-        consumed: Some(Consumed { user_us: cpu_seconds * 1_000_000, ..Consumed::default() }),
+        consumed: Some(Consumed {
+            user_us: cpu_seconds * 1_000_000,
+            ..Consumed::default()
+        }),
         ..StepUsage::default()
     };
     let mut transaction = store.transaction();
-    transaction.put_cluster(&ClusterRecord { name: "c".into(), steps_since_ms: T * 1000, ..ClusterRecord::default() });
+    transaction.put_cluster(&ClusterRecord {
+        name: "c".into(),
+        steps_since_ms: T * 1000,
+        ..ClusterRecord::default()
+    });
     // The earlier report arrives last.
     transaction.put_step("c", &step(State::Ended, 50));
     transaction.put_step("c", &step(State::Running, 20));
@@ -40,7 +54,10 @@ fn reported() -> (tempfile::TempDir, Store) {
 
 fn known(store: &Store) -> Vec<(Source, String, Option<u64>)> {
     let found = attempts_numbered(&store.history(), "c", &[7].into()).unwrap();
-    found.attempts().map(|attempt| (attempt.source, attempt.account.into(), attempt.used.cpu_ms)).collect()
+    found
+        .attempts()
+        .map(|attempt| (attempt.source, attempt.account.into(), attempt.used.cpu_ms))
+        .collect()
 }
 
 fn task() -> Attempt<'static> {
@@ -61,12 +78,29 @@ fn task() -> Attempt<'static> {
 fn an_import_takes_over_the_usage_and_its_undo_gives_it_back() {
     for expired in [false, true] {
         let (_dir, store) = reported();
-        store.expire_steps("c", if expired { i64::MAX } else { 0 }).unwrap();
+        store
+            .expire_steps("c", if expired { i64::MAX } else { 0 })
+            .unwrap();
         assert_eq!(store.steps("c", 9).unwrap().len(), usize::from(!expired));
-        let (import, mut batch) = (store.history().begin_import("log", T).unwrap(), Batch::default());
+        let (import, mut batch) = (
+            store.history().begin_import("log", T).unwrap(),
+            Batch::default(),
+        );
         batch.push(&task()).unwrap();
-        store.history().add(batch, Add { import, dry_run: false }).unwrap();
-        assert_eq!(known(&store), [(Source::Import(import), "lab".into(), Some(50_000))]);
+        store
+            .history()
+            .add(
+                batch,
+                Add {
+                    import,
+                    dry_run: false,
+                },
+            )
+            .unwrap();
+        assert_eq!(
+            known(&store),
+            [(Source::Import(import), "lab".into(), Some(50_000))]
+        );
         store.history().undo(import).unwrap();
         assert_eq!(known(&store), [(Source::Node, String::new(), Some(50_000))]);
     }
@@ -76,9 +110,15 @@ fn an_import_takes_over_the_usage_and_its_undo_gives_it_back() {
 fn a_controller_that_reports_late_leaves_one_attempt() {
     let (_dir, store) = reported();
     let mut transaction = store.transaction();
-    transaction.put_attempt(&Attempt { raw_id: Some(9), ..task() });
+    transaction.put_attempt(&Attempt {
+        raw_id: Some(9),
+        ..task()
+    });
     transaction.ask_to_join("c", 9, 2);
     transaction.commit(false).unwrap();
     store.join_usage("c", || Some(Cluster::default())).unwrap();
-    assert_eq!(known(&store), [(Source::Controller, "lab".into(), Some(50_000))]);
+    assert_eq!(
+        known(&store),
+        [(Source::Controller, "lab".into(), Some(50_000))]
+    );
 }

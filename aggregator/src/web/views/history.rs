@@ -28,9 +28,17 @@ pub fn usage(visit: &Visit) -> Result<Page> {
         return Ok(frame::welcome("usage"));
     }
     let selection = selection(visit.url);
-    let summary = visit.query.summary(visit.viewer, SummaryRequest { selection: Some(selection.clone()) })?;
+    let summary = visit.query.summary(
+        visit.viewer,
+        SummaryRequest {
+            selection: Some(selection.clone()),
+        },
+    )?;
     let requests = usage::requests(&selection, &summary, visit.catalog);
-    let reports = requests.into_iter().map(|request| visit.query.report(visit.viewer, request)).collect();
+    let reports = requests
+        .into_iter()
+        .map(|request| visit.query.report(visit.viewer, request))
+        .collect();
     Ok(Usage { summary, reports }.page(visit.context, visit.catalog, &selection.r#where))
 }
 
@@ -47,7 +55,10 @@ pub async fn csv(
     Extension(viewer): Extension<Viewer>,
     params: Params,
 ) -> std::result::Result<Response, Error> {
-    let request = question(&Url { path: String::new(), params: params.0 })?;
+    let request = question(&Url {
+        path: String::new(),
+        params: params.0,
+    })?;
     let write = move |query: &Query| {
         let mut text = Vec::new();
         explore::write_csv(&mut text, &query.report(&viewer, request)?)
@@ -56,15 +67,18 @@ pub async fn csv(
     };
     let headers = [
         (header::CONTENT_TYPE, "text/csv; charset=utf-8"),
-        (header::CONTENT_DISPOSITION, "attachment; filename=spulse.csv"),
+        (
+            header::CONTENT_DISPOSITION,
+            "attachment; filename=spulse.csv",
+        ),
     ];
     Ok((headers, query.run(write).await?).into_response())
 }
 
 pub fn attempts(visit: &Visit) -> Result<Page> {
     let (url, zone, skip) = (visit.url, &visit.context.zone, visit.number("skip")?);
-    let period =
-        Period::between(url.get("from"), url.get("to"), zone, visit.context.time).map_err(query::history_status)?;
+    let period = Period::between(url.get("from"), url.get("to"), zone, visit.context.time)
+        .map_err(query::history_status)?;
     let request = ListAttemptsRequest {
         selection: Some(selection(url)),
         measure: url.all("measure"),
@@ -72,7 +86,12 @@ pub fn attempts(visit: &Visit) -> Result<Page> {
         skip,
         ..ListAttemptsRequest::default()
     };
-    Ok(lists::attempts(visit.context, &visit.query.attempts(visit.viewer, request)?, &period.label(zone), skip))
+    Ok(lists::attempts(
+        visit.context,
+        &visit.query.attempts(visit.viewer, request)?,
+        &period.label(zone),
+        skip,
+    ))
 }
 
 fn selection(url: &Url) -> Selection {
@@ -88,7 +107,10 @@ fn question(url: &Url) -> Result<ReportRequest> {
     let or = |name, usual: &str| url.all(name).into_iter().next().unwrap_or(usual.into());
     Ok(ReportRequest {
         selection: Some(selection(url)),
-        by: [or("by", explore::USUAL_DIMENSION)].into_iter().chain(url.all("split").into_iter().take(1)).collect(),
+        by: [or("by", explore::USUAL_DIMENSION)]
+            .into_iter()
+            .chain(url.all("split").into_iter().take(1))
+            .collect(),
         measure: vec![or("measure", explore::USUAL_MEASURE)],
         top: number(url, "top")?,
     })

@@ -27,7 +27,8 @@ use crate::{
 };
 
 /// Nothing may load from elsewhere, and no script may run but ours. Charts place their marks by style attributes.
-const POLICY: &str = "default-src 'self'; style-src 'self' 'unsafe-inline'; base-uri 'none'; frame-ancestors 'self'";
+const POLICY: &str =
+    "default-src 'self'; style-src 'self' 'unsafe-inline'; base-uri 'none'; frame-ancestors 'self'";
 
 type Params = extract::Query<Vec<(String, String)>>;
 type View = fn(&Visit) -> Result<Page>;
@@ -42,7 +43,9 @@ struct Visit<'a> {
 }
 
 pub(super) fn router() -> Router<Arc<Query>> {
-    let file = |kind: &'static str, text: &'static str| get(async move || ([(header::CONTENT_TYPE, kind)], text));
+    let file = |kind: &'static str, text: &'static str| {
+        get(async move || ([(header::CONTENT_TYPE, kind)], text))
+    };
     let pages: [(&str, View); 10] = [
         ("", home),
         ("now", live::now),
@@ -57,7 +60,9 @@ pub(super) fn router() -> Router<Arc<Query>> {
     ];
     let router = pages
         .into_iter()
-        .fold(Router::new(), |router, (path, view)| router.route(&format!("/{path}"), page(path, view)));
+        .fold(Router::new(), |router, (path, view)| {
+            router.route(&format!("/{path}"), page(path, view))
+        });
     router
         .route("/explore.csv", get(history::csv))
         .route("/find", get(find))
@@ -67,18 +72,40 @@ pub(super) fn router() -> Router<Arc<Query>> {
 }
 
 fn page(path: &'static str, view: View) -> MethodRouter<Arc<Query>> {
-    get(move |State(query): State<Arc<Query>>, Extension(viewer): Extension<Viewer>, params: Params| async move {
-        let (url, shared) = (Url { path: path.into(), params: params.0 }, query.clone());
-        let html = query.run(move |_| draw(&shared, &viewer, url, view)).await;
-        let (code, html) = match html {
-            Ok(html) => (StatusCode::OK, html),
-            Err(status) => {
-                let context = Context { url: None, zone: TimeZone::UTC, time: 0 };
-                (status_code(&status), frame::error(&status).in_dashboard(&context).into_string())
-            }
-        };
-        (code, [(header::CONTENT_SECURITY_POLICY, POLICY)], Html(html)).into_response()
-    })
+    get(
+        move |State(query): State<Arc<Query>>,
+              Extension(viewer): Extension<Viewer>,
+              params: Params| async move {
+            let (url, shared) = (
+                Url {
+                    path: path.into(),
+                    params: params.0,
+                },
+                query.clone(),
+            );
+            let html = query.run(move |_| draw(&shared, &viewer, url, view)).await;
+            let (code, html) = match html {
+                Ok(html) => (StatusCode::OK, html),
+                Err(status) => {
+                    let context = Context {
+                        url: None,
+                        zone: TimeZone::UTC,
+                        time: 0,
+                    };
+                    (
+                        status_code(&status),
+                        frame::error(&status).in_dashboard(&context).into_string(),
+                    )
+                }
+            };
+            (
+                code,
+                [(header::CONTENT_SECURITY_POLICY, POLICY)],
+                Html(html),
+            )
+                .into_response()
+        },
+    )
 }
 
 fn draw(query: &Arc<Query>, viewer: &Viewer, mut url: Url, view: View) -> Result<String> {
@@ -86,19 +113,42 @@ fn draw(query: &Arc<Query>, viewer: &Viewer, mut url: Url, view: View) -> Result
     let (zone, now) = (pages::zone(&catalog.timezone), now_ms() / 1000);
     let time = match url.get("at") {
         "" => now,
-        at => Period::parse(at, &zone, now).map_err(query::history_status)?.from,
+        at => {
+            Period::parse(at, &zone, now)
+                .map_err(query::history_status)?
+                .from
+        }
     };
     if url.path.is_empty() {
-        url.path = if watched(query, viewer)?.is_empty() { "usage" } else { "now" }.into();
+        url.path = if watched(query, viewer)?.is_empty() {
+            "usage"
+        } else {
+            "now"
+        }
+        .into();
     }
-    let context = Context { url: Some(url.clone()), zone, time };
-    Ok(view(&Visit { query, viewer, url: &url, context: &context, catalog: &catalog })?
-        .in_dashboard(&context)
-        .into_string())
+    let context = Context {
+        url: Some(url.clone()),
+        zone,
+        time,
+    };
+    Ok(view(&Visit {
+        query,
+        viewer,
+        url: &url,
+        context: &context,
+        catalog: &catalog,
+    })?
+    .in_dashboard(&context)
+    .into_string())
 }
 
 fn home(visit: &Visit) -> Result<Page> {
-    if visit.url.path == "now" { live::now(visit) } else { history::usage(visit) }
+    if visit.url.path == "now" {
+        live::now(visit)
+    } else {
+        history::usage(visit)
+    }
 }
 
 /// The clusters whose controller has reported.
@@ -111,7 +161,10 @@ fn watched(query: &Query, viewer: &Viewer) -> Result<Vec<String>> {
 }
 
 async fn find(params: Params) -> Response {
-    let url = Url { path: String::new(), params: params.0 };
+    let url = Url {
+        path: String::new(),
+        params: params.0,
+    };
     let (text, kept) = (url.get("q").trim(), ["cluster", "at"]);
     let target = if text.parse::<JobId>().is_ok() {
         url.to("job", &kept).set("id", text)
@@ -123,7 +176,14 @@ async fn find(params: Params) -> Response {
 
 impl Visit<'_> {
     fn scope(&self, clusters: Vec<String>) -> Option<Scope> {
-        Some(Scope { clusters, at_time: if self.url.get("at").is_empty() { 0 } else { self.context.time } })
+        Some(Scope {
+            clusters,
+            at_time: if self.url.get("at").is_empty() {
+                0
+            } else {
+                self.context.time
+            },
+        })
     }
 
     /// A parameter's value as a number; 0 if it has none.
@@ -135,8 +195,8 @@ impl Visit<'_> {
 fn number(url: &Url, name: &str) -> Result<u32> {
     match url.get(name).trim() {
         "" => Ok(0),
-        text => text
-            .parse()
-            .map_err(|_| tonic::Status::invalid_argument(format!("{name} must be a whole number, not {text:?}"))),
+        text => text.parse().map_err(|_| {
+            tonic::Status::invalid_argument(format!("{name} must be a whole number, not {text:?}"))
+        }),
     }
 }

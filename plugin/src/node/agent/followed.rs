@@ -36,7 +36,12 @@ impl Followed {
     /// `None` while the note does not say whose step it is.
     pub fn open(path: &Path, slurmd: &Slurmd) -> Option<Self> {
         let file = File::open(path).ok()?;
-        let age = file.metadata().and_then(|file| file.modified()).ok()?.elapsed().unwrap_or_default();
+        let age = file
+            .metadata()
+            .and_then(|file| file.modified())
+            .ok()?
+            .elapsed()
+            .unwrap_or_default();
         let mut step = Self {
             file: Some(file),
             bytes: Vec::new(),
@@ -50,12 +55,24 @@ impl Followed {
             status::DROPPED.add(u64::from(age > ABANDONED_AFTER && remove(path)));
             return None;
         }
-        let saved = fs::read(path.with_extension(SAVED)).ok().and_then(|bytes| Meter::decode(&*bytes).ok());
-        step.meter = saved.filter(|meter| meter.usage.start_ms == step.note.step.start_ms).unwrap_or_else(|| {
-            let StepUsage { job_cpus, .. } = step.note.step;
-            let job_cpus = if job_cpus > 0 { job_cpus } else { step.note.cores * slurmd.threads_per_core };
-            Meter::new(StepUsage { node: slurmd.node.clone(), job_cpus, ..step.note.step.clone() })
-        });
+        let saved = fs::read(path.with_extension(SAVED))
+            .ok()
+            .and_then(|bytes| Meter::decode(&*bytes).ok());
+        step.meter = saved
+            .filter(|meter| meter.usage.start_ms == step.note.step.start_ms)
+            .unwrap_or_else(|| {
+                let StepUsage { job_cpus, .. } = step.note.step;
+                let job_cpus = if job_cpus > 0 {
+                    job_cpus
+                } else {
+                    step.note.cores * slurmd.threads_per_core
+                };
+                Meter::new(StepUsage {
+                    node: slurmd.node.clone(),
+                    job_cpus,
+                    ..step.note.step.clone()
+                })
+            });
         (step.family.stepd_pid, step.family.session) = (step.note.stepd_pid, step.note.session);
         step.family.orphaned = step.meter.orphaned;
         step.refresh();
@@ -65,8 +82,10 @@ impl Followed {
     /// Reads what slurmstepd has added, and learns whether it is still there.
     pub fn refresh(&mut self) {
         // Tested first, so that its last words are not missed.
-        let alive =
-            self.file.as_ref().is_some_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)));
+        let alive = self
+            .file
+            .as_ref()
+            .is_some_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)));
         self.read();
         if !alive || self.note.step.state() == State::Ended {
             self.file = None;
@@ -77,7 +96,10 @@ impl Followed {
     }
 
     fn read(&mut self) {
-        if self.file.as_mut().is_some_and(|file| file.read_to_end(&mut self.bytes).is_ok_and(|count| count > 0)) {
+        if self.file.as_mut().is_some_and(|file| {
+            file.read_to_end(&mut self.bytes)
+                .is_ok_and(|count| count > 0)
+        }) {
             // A part that a full disk cut short leaves the parts before it.
             self.note = Note::default();
             let _ = self.note.merge(&*self.bytes);
@@ -105,7 +127,9 @@ impl Followed {
     }
 
     pub fn is_due(&self) -> bool {
-        let Meter { usage, reported_ms, .. } = &self.meter;
+        let Meter {
+            usage, reported_ms, ..
+        } = &self.meter;
         let period = (reported_ms - usage.start_ms).clamp(REPORT_PERIODS_MS.0, REPORT_PERIODS_MS.1);
         usage.time_ms - reported_ms >= period
     }
@@ -121,7 +145,8 @@ impl Followed {
     }
 
     pub fn finish(&mut self) -> StepUsage {
-        self.meter.consumed(self.family.finish(self.note.reaped.unwrap_or_default()));
+        self.meter
+            .consumed(self.family.finish(self.note.reaped.unwrap_or_default()));
         self.meter.finish(&self.note);
         self.meter.report()
     }
@@ -130,5 +155,7 @@ impl Followed {
 /// Deletes a note, and returns whether it is gone.
 pub fn remove(path: &Path) -> bool {
     let _ = fs::remove_file(path.with_extension(SAVED));
-    fs::remove_file(path).err().is_none_or(|error| error.kind() == ErrorKind::NotFound)
+    fs::remove_file(path)
+        .err()
+        .is_none_or(|error| error.kind() == ErrorKind::NotFound)
 }

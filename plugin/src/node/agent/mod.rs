@@ -54,8 +54,13 @@ struct Agent {
 }
 
 pub fn start(slurmd: Slurmd, cluster: String, words: &[String]) {
-    if let Err(error) = process::detach(c"spulse-node", |lifeline| run(slurmd, cluster, words, lifeline)) {
-        status::raise(Topic::Panic, format!("can't start spulse-node: {error}. Usage waits until slurmd restarts"));
+    if let Err(error) = process::detach(c"spulse-node", |lifeline| {
+        run(slurmd, cluster, words, lifeline)
+    }) {
+        status::raise(
+            Topic::Panic,
+            format!("can't start spulse-node: {error}. Usage waits until slurmd restarts"),
+        );
     }
 }
 
@@ -64,17 +69,37 @@ fn run(slurmd: Slurmd, cluster: String, words: &[String], mut lifeline: Lifeline
     if !problems.is_empty() {
         status::raise(
             Topic::Options,
-            format!("in plugstack.conf, {}. Mend it and restart slurmd", problems.join("; ")),
+            format!(
+                "in plugstack.conf, {}. Mend it and restart slurmd",
+                problems.join("; ")
+            ),
         );
     }
     let folder = note::folder(&slurmd);
-    let Some(_turn) = take_turn(&folder, &lifeline) else { return };
+    let Some(_turn) = take_turn(&folder, &lifeline) else {
+        return;
+    };
     let idle = Duration::from_secs(if lifeline.watch(&folder) { 10 } else { 1 });
 
-    let sender = Sender { cluster, host: slurmd.node.clone(), role: Role::Node.into(), id: status::random() };
-    let spool_folder = options.spool.clone().unwrap_or_else(|| slurmd.spool_folder.join("spulse"));
+    let sender = Sender {
+        cluster,
+        host: slurmd.node.clone(),
+        role: Role::Node.into(),
+        id: status::random(),
+    };
+    let spool_folder = options
+        .spool
+        .clone()
+        .unwrap_or_else(|| slurmd.spool_folder.join("spulse"));
     let spool = Arc::new(Spool::new(spool_folder, options.spool_limit, sender));
-    uplink::start(options, spool.clone(), Arc::new(Heart { spool: spool.clone(), beat: Mutex::default() }));
+    uplink::start(
+        options,
+        spool.clone(),
+        Arc::new(Heart {
+            spool: spool.clone(),
+            beat: Mutex::default(),
+        }),
+    );
     let mut agent = Agent {
         slurmd,
         folder,
@@ -103,11 +128,17 @@ fn run(slurmd: Slurmd, cluster: String, words: &[String], mut lifeline: Lifeline
 fn take_turn(folder: &Path, lifeline: &Lifeline) -> Option<File> {
     loop {
         match create_folder(folder).and_then(|()| File::open(folder)) {
-            Ok(turn) if !matches!(turn.try_lock(), Err(fs::TryLockError::WouldBlock)) => return Some(turn),
-            Ok(_) => {}
-            Err(error) => {
-                status::raise(Topic::Disk, format!("can't make {}: {error}. No usage is measured", folder.display()))
+            Ok(turn) if !matches!(turn.try_lock(), Err(fs::TryLockError::WouldBlock)) => {
+                return Some(turn);
             }
+            Ok(_) => {}
+            Err(error) => status::raise(
+                Topic::Disk,
+                format!(
+                    "can't make {}: {error}. No usage is measured",
+                    folder.display()
+                ),
+            ),
         }
         lifeline.wait(Duration::from_millis(200)).then_some(())?;
     }
@@ -120,17 +151,29 @@ impl Agent {
         self.remove_kept_notes();
         let backlog = self.follow_new_notes();
         self.running.values_mut().for_each(Followed::refresh);
-        if last || self.sample_period().is_some_and(|period| self.sampled.elapsed() >= period) {
+        if last
+            || self
+                .sample_period()
+                .is_some_and(|period| self.sampled.elapsed() >= period)
+        {
             self.sample();
         }
         self.sample_gpus();
         self.report(last);
-        let sample = self.sample_period().map(|period| period.saturating_sub(self.sampled.elapsed()));
-        let chores = (backlog || self.probe.is_out() || !self.over.is_empty()).then_some(Duration::from_millis(250));
+        let sample = self
+            .sample_period()
+            .map(|period| period.saturating_sub(self.sampled.elapsed()));
+        let chores = (backlog || self.probe.is_out() || !self.over.is_empty())
+            .then_some(Duration::from_millis(250));
         sample
             .into_iter()
             .chain(chores)
-            .chain(self.running.values().any(Followed::is_over).then_some(SAMPLE_PERIODS.1))
+            .chain(
+                self.running
+                    .values()
+                    .any(Followed::is_over)
+                    .then_some(SAMPLE_PERIODS.1),
+            )
             .min()
     }
 
@@ -139,13 +182,23 @@ impl Agent {
         if self.spool.room() == Room::Nothing {
             return true;
         }
-        let paths = fs::read_dir(&self.folder).into_iter().flatten().flatten().map(|entry| entry.path());
-        let new = paths.filter(|path| path.extension().is_some_and(|extension| extension == note::EXTENSION));
-        let new = new.filter(|path| !self.running.contains_key(path) && !self.over.contains_key(path));
+        let paths = fs::read_dir(&self.folder)
+            .into_iter()
+            .flatten()
+            .flatten()
+            .map(|entry| entry.path());
+        let new = paths.filter(|path| {
+            path.extension()
+                .is_some_and(|extension| extension == note::EXTENSION)
+        });
+        let new =
+            new.filter(|path| !self.running.contains_key(path) && !self.over.contains_key(path));
         let new: Vec<_> = new.take(NEW_NOTES_PER_ROUND).collect();
         let backlog = new.len() == NEW_NOTES_PER_ROUND;
         for path in new {
-            let Some(mut step) = Followed::open(&path, &self.slurmd) else { continue };
+            let Some(mut step) = Followed::open(&path, &self.slurmd) else {
+                continue;
+            };
             let usage = &mut step.meter.usage;
             let name = || os::user_name(usage.uid).unwrap_or_else(|| usage.uid.to_string());
             usage.user = self.users.entry(usage.uid).or_insert_with(name).clone();
@@ -156,27 +209,46 @@ impl Agent {
 
     /// The youngest running step's age among those that are `wanted`.
     fn youngest(&self, wanted: impl Fn(&Followed) -> bool) -> Option<Duration> {
-        let steps = self.running.values().filter(|step| !step.is_over() && wanted(step));
+        let steps = self
+            .running
+            .values()
+            .filter(|step| !step.is_over() && wanted(step));
         let start_ms = steps.map(|step| step.meter.usage.start_ms).max()?;
         Some(Duration::from_millis((now_ms() - start_ms).max(0) as u64))
     }
 
     fn sample_period(&self) -> Option<Duration> {
-        Some((self.youngest(|_| true)? / 50).clamp(SAMPLE_PERIODS.0, SAMPLE_PERIODS.1).max(self.sampling_cost * THRIFT))
+        Some(
+            (self.youngest(|_| true)? / 50)
+                .clamp(SAMPLE_PERIODS.0, SAMPLE_PERIODS.1)
+                .max(self.sampling_cost * THRIFT),
+        )
     }
 
     /// All steps are sampled together, since a job's memory is that of its steps at one moment.
     fn sample(&mut self) {
         let began = process::thread_time();
-        let mut steps: Vec<_> = self.running.values_mut().filter(|step| !step.is_over()).collect();
-        self.census.take(&mut steps.iter_mut().map(|step| &mut step.family).collect::<Vec<_>>());
+        let mut steps: Vec<_> = self
+            .running
+            .values_mut()
+            .filter(|step| !step.is_over())
+            .collect();
+        self.census.take(
+            &mut steps
+                .iter_mut()
+                .map(|step| &mut step.family)
+                .collect::<Vec<_>>(),
+        );
         let mut jobs = HashMap::<u32, u64>::default();
         for step in &mut steps {
             step.sample();
             *jobs.entry(step.meter.usage.job_id).or_default() += step.meter.usage.memory_bytes;
         }
         for Followed { meter, .. } in steps {
-            meter.usage.job_peak_memory_bytes = meter.usage.job_peak_memory_bytes.max(jobs[&meter.usage.job_id]);
+            meter.usage.job_peak_memory_bytes = meter
+                .usage
+                .job_peak_memory_bytes
+                .max(jobs[&meter.usage.job_id]);
         }
         // One costly round, such as the first, must not leave a long gap.
         self.sampling_cost = (self.sampling_cost * 7 + (process::thread_time() - began)) / 8;
@@ -185,12 +257,20 @@ impl Agent {
 
     fn sample_gpus(&mut self) {
         if let Some(devices) = self.probe.answer() {
-            for step in self.running.values_mut().filter(|step| step.has_gpus() && !step.is_over()) {
-                step.meter.gpu(gpu::share(&devices, |pid| step.family.contains(pid)), now_ms());
+            for step in self
+                .running
+                .values_mut()
+                .filter(|step| step.has_gpus() && !step.is_over())
+            {
+                step.meter.gpu(
+                    gpu::share(&devices, |pid| step.family.contains(pid)),
+                    now_ms(),
+                );
             }
         }
         if let Some(age) = self.youngest(Followed::has_gpus) {
-            self.probe.ask((age / 50).clamp(GPU_PERIODS.0, GPU_PERIODS.1));
+            self.probe
+                .ask((age / 50).clamp(GPU_PERIODS.0, GPU_PERIODS.1));
         }
     }
 
@@ -206,7 +286,10 @@ impl Agent {
                 reports.extend(Some(step.report(path)).filter(|_| room == Room::Everything));
             }
         }
-        let event = |usage: StepUsage| Event { time_ms: usage.time_ms, kind: Some(Kind::StepUsage(usage)) };
+        let event = |usage: StepUsage| Event {
+            time_ms: usage.time_ms,
+            kind: Some(Kind::StepUsage(usage)),
+        };
         let number = self.spool.append(reports.into_iter().map(event).collect());
         for path in ended {
             self.running.remove(&path);
@@ -216,7 +299,8 @@ impl Agent {
 
     fn remove_kept_notes(&mut self) {
         let kept = self.spool.kept();
-        self.over.retain(|path, number| *number > kept || !followed::remove(path));
+        self.over
+            .retain(|path, number| *number > kept || !followed::remove(path));
     }
 }
 
