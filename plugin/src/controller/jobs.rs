@@ -64,17 +64,23 @@ trait Rest {
     fn factors(&self) -> Result<Factors, Halt>;
 }
 
-impl Rest for job::Job<'_> {
+/// A job in Slurm's memory, with the lock that keeps it still.
+struct Locked<'a> {
+    lock: &'a Lock<'a, Jobs>,
+    job: job::Job<'a>,
+}
+
+impl Rest for Locked<'_> {
     fn row(&self, _: &RawJob) -> Result<RawJob, Halt> {
         let mut row = RawJob::default();
-        self.read(&mut row, false);
-        self.read_tasks(&mut row);
-        self.read_shares(&mut row)?;
+        self.job.read(&mut row, false);
+        self.job.read_tasks(&mut row);
+        self.lock.read_shares(&self.job, &mut row)?;
         Ok(row)
     }
 
     fn factors(&self) -> Result<Factors, Halt> {
-        job::Job::factors(self)
+        self.job.factors()
     }
 }
 
@@ -129,11 +135,12 @@ impl Known {
             fingerprint(estimate) as u32
         };
         let missed_before = mem::replace(&mut self.estimate_missed, current == 0);
-        if if current == 0 {
+        let estimate_changed = if current == 0 {
             self.estimate != 0 && missed_before
         } else {
             current != self.estimate || new_row
-        } {
+        };
+        if estimate_changed {
             self.estimate = current;
             changes
                 .estimates
@@ -271,7 +278,8 @@ impl JobSweep {
         };
         let texts = job.skim(&mut self.scratch);
         known.trail = job.trail();
-        known.compare(&self.scratch, texts, job.estimate(), &job, changes)
+        let rest = Locked { lock, job };
+        known.compare(&self.scratch, texts, job.estimate(), &rest, changes)
     }
 
     fn push(&mut self, sweep: Sweep, changes: Box<JobChanges>) {

@@ -2,7 +2,9 @@
 
 use spulse_proto::ingest::{Allocation, Gres, JobRow, NodeShare, Owner, PendingArray, Request};
 
-use super::{Names, Texts, fingerprint, gres_list, set, set_bits, sorted_list, string, tres::Tres};
+use super::{
+    JobTexts, Names, Texts, fingerprint, gres_list, set, set_bits, sorted_list, string, tres::Tres,
+};
 
 // These are part of Slurm's saved state and of its accounting tables, and so the same in every release.
 const STATE_BASE: u32 = 0xff;
@@ -16,7 +18,7 @@ pub struct RawJob {
     pub numbers: JobNumbers,
     pub reason: u32,
     pub priority: u32,
-    /// In the order in which [`RawJob::row`] takes them.
+    /// Packed [`JobTexts`].
     pub texts: Texts,
     /// The bitmap of a pending array's tasks.
     pub tasks: Vec<u64>,
@@ -124,34 +126,9 @@ impl RawJob {
 
     pub fn row(&self, names: &mut impl Names) -> JobRow {
         let n = &self.numbers;
-        let mut texts = self.texts.iter();
-        let [
-            name,
-            comment,
-            account,
-            qos,
-            partitions,
-            wckey,
-            reservation,
-            dependency,
-            features,
-            licenses,
-            rest @ ..,
-        ] = std::array::from_fn::<_, 20, _>(|_| texts.next().unwrap_or_default());
-        let [
-            required,
-            excluded,
-            requested,
-            per_job,
-            per_node,
-            per_socket,
-            per_task,
-            node_list,
-            allocated,
-            held_gres,
-        ] = rest;
-
-        let (requested, allocated) = (Tres::parse(requested), Tres::parse(allocated));
+        let texts = JobTexts::unpack(&self.texts);
+        let requested = Tres::parse(texts.requested_tres);
+        let allocated = Tres::parse(texts.allocated_tres);
         let nodes = if requested.nodes > 0 {
             requested.nodes
         } else {
@@ -167,8 +144,9 @@ impl RawJob {
         } else {
             (0, memory & !MEMORY_PER_CPU)
         };
-        let blocked =
-            n.waiting() && n.start_time == 0 && (self.priority == 0 || !dependency.is_empty());
+        let blocked = n.waiting()
+            && n.start_time == 0
+            && (self.priority == 0 || !texts.dependency.is_empty());
         JobRow {
             job_id: n.id,
             array_job_id: n.array_job_id,
@@ -184,16 +162,16 @@ impl RawJob {
             state: n.state,
             reason: names.reason(self.reason),
             priority: set(self.priority).unwrap_or(0),
-            name: name.to_vec(),
+            name: texts.name.to_vec(),
             owner: Some(Box::new(Owner {
                 uid: n.uid,
                 user: names.user(n.uid),
                 group: names.group(n.gid),
-                account: string(account),
-                qos: string(qos),
-                partitions: sorted_list(partitions),
-                wckey: string(wckey),
-                reservation: string(reservation),
+                account: string(texts.account),
+                qos: string(texts.qos),
+                partitions: sorted_list(texts.partitions),
+                wckey: string(texts.wckey),
+                reservation: string(texts.reservation),
                 association_id: n.association_id,
             })),
             request: Some(Box::new(Request {
@@ -204,22 +182,22 @@ impl RawJob {
                 },
                 nodes,
                 memory_mib: requested.memory_mib,
-                gres: self.requested_gres([per_job, per_node, per_socket, per_task], nodes),
+                gres: self.requested_gres(&texts, nodes),
                 time_limit_minutes: set(n.time_limit),
                 cpus_per_node: set(n.cpus_per_node).unwrap_or(0),
                 memory_per_node_mib,
                 memory_per_cpu_mib,
                 scratch_per_node_mib: set(n.scratch).unwrap_or(0),
-                features: string(features),
-                licenses: string(licenses),
-                required_nodes: string(required),
-                excluded_nodes: string(excluded),
+                features: string(texts.features),
+                licenses: string(texts.licenses),
+                required_nodes: string(texts.required_nodes),
+                excluded_nodes: string(texts.excluded_nodes),
                 exclusive: n.exclusive,
-                comment: comment.to_vec(),
+                comment: texts.comment.to_vec(),
                 max_nodes: set(n.max_nodes).unwrap_or(0),
-                gres_per_node: merged(gres_list(per_node), u64::max),
+                gres_per_node: merged(gres_list(texts.gres_per_node), u64::max),
             })),
-            allocation: (!node_list.is_empty()).then(|| {
+            allocation: (!texts.node_list.is_empty()).then(|| {
                 Box::new(Allocation {
                     cpus: if allocated.cpus > 0 {
                         allocated.cpus
@@ -232,9 +210,9 @@ impl RawJob {
                         n.nodes
                     },
                     memory_mib: allocated.memory_mib,
-                    gres: merged(gres_list(held_gres), u64::saturating_add),
+                    gres: merged(gres_list(texts.allocated_gres), u64::saturating_add),
                     billing: allocated.billing,
-                    node_list: string(node_list),
+                    node_list: string(texts.node_list),
                     shares: (self.shares.iter().zip(self.share_nodes.iter()))
                         .map(|(share, node)| NodeShare {
                             node: string(node),
@@ -262,12 +240,12 @@ impl RawJob {
             backfilled: n.backfilled,
             cpus: n.cpus,
             nodes: n.nodes,
-            dependency: string(dependency),
+            dependency: string(texts.dependency),
         }
     }
 
     /// From what the user wrote: the scheduler overwrites Slurm's own totals each time that it tries the job.
-    fn requested_gres(&self, per_job_node_socket_task: [&[u8]; 4], nodes: u32) -> Vec<Gres> {
+    fn requested_gres(&self, texts: &JobTexts, nodes: u32) -> Vec<Gres> {
         let n = &self.numbers;
         let given = |count: u16| {
             (1..super::NO_VAL16)
@@ -278,18 +256,15 @@ impl RawJob {
         let tasks = set(n.tasks)
             .filter(|&tasks| tasks > 0)
             .map_or(nodes, u64::from);
-        let factors = [
-            1,
-            nodes,
-            nodes * given(n.sockets_per_node).unwrap_or(1),
-            tasks,
+        let sockets = nodes * given(n.sockets_per_node).unwrap_or(1);
+        let requests = [
+            (texts.gres_per_job, 1),
+            (texts.gres_per_node, nodes),
+            (texts.gres_per_socket, sockets),
+            (texts.gres_per_task, tasks),
         ];
         let mut all = Vec::new();
-        for (text, factor) in per_job_node_socket_task
-            .into_iter()
-            .zip(factors)
-            .filter(|(text, _)| !text.is_empty())
-        {
+        for (text, factor) in requests.into_iter().filter(|(text, _)| !text.is_empty()) {
             all.extend(gres_list(text).into_iter().map(|gres| Gres {
                 count: gres.count.saturating_mul(factor),
                 ..gres
@@ -350,12 +325,19 @@ mod tests {
 
     #[test]
     fn gpus_count_however_they_were_asked_for() {
-        let total = |numbers, texts: [&str; 4]| {
+        let total = |numbers, [per_job, per_node, per_socket, per_task]: [&str; 4]| {
+            let texts = JobTexts {
+                gres_per_job: per_job.as_bytes(),
+                gres_per_node: per_node.as_bytes(),
+                gres_per_socket: per_socket.as_bytes(),
+                gres_per_task: per_task.as_bytes(),
+                ..JobTexts::default()
+            };
             let job = RawJob {
                 numbers,
                 ..RawJob::default()
             };
-            job.requested_gres(texts.map(str::as_bytes), 2)
+            job.requested_gres(&texts, 2)
                 .iter()
                 .map(|gres| gres.count)
                 .sum::<u64>()

@@ -4,6 +4,7 @@
 
 mod job;
 mod node;
+mod texts;
 mod tres;
 
 use std::{
@@ -12,7 +13,8 @@ use std::{
 };
 
 pub use job::{Factors, JobNumbers, RawJob, Share, has_ended};
-pub use node::{NodeNumbers, RawNode};
+pub use node::{NodeNumbers, RawGres, RawNode};
+pub use texts::{JobTexts, NodeTexts, Texts};
 pub use tres::gres_list;
 
 /// Slurm's mark for an unset number. INFINITE is the only value above it.
@@ -27,36 +29,6 @@ pub trait Names {
     fn reason(&mut self, code: u32) -> String;
     /// A node state's word, and its word if the base state were MIXED.
     fn node_state(&mut self, state: u32) -> (String, String);
-}
-
-/// C strings, one after another, each with its NUL.
-#[derive(Clone, Default, Hash)]
-pub struct Texts(Vec<u8>);
-
-impl Texts {
-    pub fn with_capacity(bytes: usize) -> Self {
-        Self(Vec::with_capacity(bytes))
-    }
-
-    pub fn clear(&mut self) {
-        self.0.clear();
-    }
-
-    #[inline]
-    pub fn push(&mut self, text: &[u8]) {
-        if !text.is_empty() {
-            self.0.extend_from_slice(text);
-        }
-        self.0.push(0);
-    }
-
-    pub fn iter(&self) -> impl Iterator<Item = &[u8]> {
-        self.0.split(|&byte| byte == 0)
-    }
-
-    fn weight(&self) -> usize {
-        self.0.capacity()
-    }
 }
 
 /// Never 0, which stands for a row that has not been sent.

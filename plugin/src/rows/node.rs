@@ -2,15 +2,25 @@
 
 use spulse_proto::ingest::{NodeGres, NodeRow};
 
-use super::{NO_VAL64, Names, Texts, set, sorted_list, string};
+use super::{NO_VAL64, Names, NodeTexts, Texts, set, sorted_list, string};
 
 #[derive(Clone, Default, Hash)]
 pub struct RawNode {
     pub numbers: NodeNumbers,
-    /// Name, active features, available features and reason; each partition; each GRES entry's name and type.
+    /// Packed [`NodeTexts`].
     pub texts: Texts,
-    /// Each GRES entry's total and use.
-    pub gres: Vec<(u64, u64)>,
+    pub partitions: Texts,
+    pub gres: Vec<RawGres>,
+}
+
+/// How much a node has of one generic resource of one type.
+#[derive(Clone, Hash)]
+pub struct RawGres {
+    pub name: Box<[u8]>,
+    /// Empty for the part that has no type.
+    pub r#type: Box<[u8]>,
+    pub total: u64,
+    pub used: u64,
 }
 
 #[derive(Clone, Copy, Default, Hash)]
@@ -28,44 +38,44 @@ pub struct NodeNumbers {
     pub reason_uid: u32,
     pub cpus: u16,
     pub effective_cpus: u16,
-    pub partitions: u16,
 }
 
 impl RawNode {
     pub fn name(&self) -> &[u8] {
-        self.texts.iter().next().unwrap_or_default()
+        NodeTexts::unpack(&self.texts).name
     }
 
     /// The memory that it takes, in bytes.
     pub fn weight(&self) -> usize {
-        size_of::<Self>() + self.texts.weight() + size_of_val(&self.gres[..])
+        size_of::<Self>()
+            + self.texts.weight()
+            + self.partitions.weight()
+            + size_of_val(&self.gres[..])
     }
 
     pub fn row(&self, names: &mut impl Names) -> NodeRow {
         let n = &self.numbers;
-        let mut texts = self.texts.iter();
-        let mut next = || texts.next().unwrap_or_default();
-        let [name, active, available, reason] = [next(), next(), next(), next()];
-        let mut partitions: Vec<_> = (0..n.partitions).map(|_| string(next())).collect();
+        let texts = NodeTexts::unpack(&self.texts);
+        let mut partitions: Vec<_> = self.partitions.iter().map(string).collect();
         partitions.sort_unstable();
-        let gres = self.gres.iter().map(|&(total, used)| NodeGres {
-            name: string(next()),
-            r#type: string(next()),
-            total,
-            used,
+        let gres = self.gres.iter().map(|gres| NodeGres {
+            name: string(&gres.name),
+            r#type: string(&gres.r#type),
+            total: gres.total,
+            used: gres.used,
         });
         let (state_word, mixed_state_word) = names.node_state(n.state);
         // Both are 0, and not NO_VAL, on some releases until the node first answers.
         let answered = n.boot_time != 0;
         NodeRow {
-            name: string(name),
+            name: string(texts.name),
             state: n.state,
             state_word,
             mixed_state_word,
             mixed_by_memory: cfg!(slurm_23_11),
             partitions,
-            active_features: sorted_list(active),
-            available_features: sorted_list(available),
+            active_features: sorted_list(texts.active_features),
+            available_features: sorted_list(texts.available_features),
             cpus: n.cpus.into(),
             effective_cpus: n.effective_cpus.into(),
             memory_mib: n.memory_mib,
@@ -74,10 +84,10 @@ impl RawNode {
             cpu_load: set(n.cpu_load).filter(|_| answered),
             free_memory_mib: (answered && n.free_memory_mib < NO_VAL64)
                 .then_some(n.free_memory_mib),
-            reason: reason.to_vec(),
+            reason: texts.reason.to_vec(),
             reason_time: n.reason_time,
             reason_user: set(n.reason_uid)
-                .filter(|_| !reason.is_empty())
+                .filter(|_| !texts.reason.is_empty())
                 .map(|uid| names.user(uid))
                 .unwrap_or_default(),
             boot_time: n.boot_time,

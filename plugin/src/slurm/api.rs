@@ -10,12 +10,14 @@ use spulse_proto::ingest::LicenseRow;
 
 use super::{
     Controller, Halt,
-    job::{JobTexts, shares},
+    job::{shares, user_text},
     memory::{array, bitmap, bytes, text},
     sys,
     tables::{Tables, partition_row},
 };
-use crate::rows::{JobNumbers, NO_VAL, NodeNumbers, RawJob, RawNode, gres_list, set};
+use crate::rows::{
+    JobNumbers, JobTexts, NO_VAL, NodeNumbers, NodeTexts, RawGres, RawJob, RawNode, gres_list, set,
+};
 
 /// Hidden partitions and nodes too, and nothing from other clusters of a federation.
 const SHOW: u16 = sys::SHOW_ALL | sys::SHOW_LOCAL | sys::SHOW_FUTURE;
@@ -230,30 +232,29 @@ impl Poll<'_> {
             }
             let started = !numbers.waiting() && !bytes(job.nodes).is_empty();
             let if_started = |text: *mut c_char| if started { text } else { ptr::null_mut() };
-            JobTexts {
-                chosen: [
-                    job.name,
-                    job.comment,
-                    job.account,
-                    job.qos,
-                    job.partition,
-                    job.wckey,
-                    job.resv_name,
-                    job.dependency,
-                    job.features,
-                    job.licenses,
-                ],
-                required_excluded: [job.req_nodes, job.exc_nodes],
-                request: [
-                    job.tres_req_str,
-                    job.tres_per_job,
-                    job.tres_per_node,
-                    job.tres_per_socket,
-                    job.tres_per_task,
-                ],
-                allocation: [job.nodes, job.tres_alloc_str, job.gres_total].map(if_started),
-            }
-            .copy(&mut raw);
+            let texts = JobTexts {
+                name: user_text(job.name),
+                comment: user_text(job.comment),
+                account: user_text(job.account),
+                qos: user_text(job.qos),
+                partitions: user_text(job.partition),
+                wckey: user_text(job.wckey),
+                reservation: user_text(job.resv_name),
+                dependency: user_text(job.dependency),
+                features: user_text(job.features),
+                licenses: user_text(job.licenses),
+                required_nodes: bytes(job.req_nodes),
+                excluded_nodes: bytes(job.exc_nodes),
+                requested_tres: user_text(job.tres_req_str),
+                gres_per_job: user_text(job.tres_per_job),
+                gres_per_node: user_text(job.tres_per_node),
+                gres_per_socket: user_text(job.tres_per_socket),
+                gres_per_task: user_text(job.tres_per_task),
+                node_list: bytes(if_started(job.nodes)),
+                allocated_tres: bytes(if_started(job.tres_alloc_str)),
+                allocated_gres: bytes(if_started(job.gres_total)),
+            };
+            texts.pack_into(&mut raw.texts);
             if let (true, Ok(Some(resources))) =
                 (numbers.holds_nodes(), self.controller.sized(job.job_resrcs))
             {
@@ -338,7 +339,6 @@ unsafe fn raw_node(node: &sys::node_info_t, partitions: &[*mut c_char]) -> RawNo
         reason_uid: node.reason_uid,
         cpus: node.cpus,
         effective_cpus: node.cpus_efctv,
-        partitions: partitions.len() as u16,
         gres_summary: 0,
     };
     let mut raw = RawNode {
@@ -347,11 +347,15 @@ unsafe fn raw_node(node: &sys::node_info_t, partitions: &[*mut c_char]) -> RawNo
     };
     // SAFETY: passed on to the caller.
     let (configured, used) = unsafe {
-        for &text in [node.name, node.features_act, node.features, node.reason]
-            .iter()
-            .chain(partitions)
-        {
-            raw.texts.push(bytes(text));
+        let texts = NodeTexts {
+            name: bytes(node.name),
+            active_features: bytes(node.features_act),
+            available_features: bytes(node.features),
+            reason: bytes(node.reason),
+        };
+        texts.pack_into(&mut raw.texts);
+        for &partition in partitions {
+            raw.partitions.push(bytes(partition));
         }
         (
             gres_list(bytes(node.gres)),
@@ -367,10 +371,12 @@ unsafe fn raw_node(node: &sys::node_info_t, partitions: &[*mut c_char]) -> RawNo
         let used = used
             .iter()
             .filter(|used| used.name == gres.name && (only_entry || used.r#type == gres.r#type));
-        raw.texts.push(gres.name.as_bytes());
-        raw.texts.push(gres.r#type.as_bytes());
-        raw.gres
-            .push((gres.count, used.map(|used| used.count).sum()));
+        raw.gres.push(RawGres {
+            name: gres.name.as_bytes().into(),
+            r#type: gres.r#type.as_bytes().into(),
+            total: gres.count,
+            used: used.map(|used| used.count).sum(),
+        });
     }
     raw
 }

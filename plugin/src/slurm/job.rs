@@ -8,7 +8,7 @@ use super::{
     memory::{array, bitmap, bytes, bytes_up_to},
     sys::{self, READ_LOCK},
 };
-use crate::rows::{Factors, JobNumbers, NO_VAL, RawJob, Share, fingerprint, set_bits};
+use crate::rows::{Factors, JobNumbers, JobTexts, NO_VAL, RawJob, Share, fingerprint, set_bits};
 
 #[cfg(not(slurm_23_02))]
 pub(super) use sys::job_details as Details;
@@ -69,6 +69,26 @@ impl Lock<'_, Jobs> {
             controller: self.controller,
             record,
         })
+    }
+
+    /// Copies a running job's part of each node. The end hook can't, since it may lack the node lock that this guard holds.
+    pub fn read_shares(&self, job: &Job, raw: &mut RawJob) -> Result<(), Halt> {
+        let controller = self.controller;
+        // SAFETY: the record owns its resources.
+        let resources = unsafe { controller.sized(job.record.job_resrcs)? };
+        let Some(resources) = resources.filter(|_| raw.numbers.holds_nodes()) else {
+            return Ok(());
+        };
+        // SAFETY: this guard holds the job lock, which keeps the resources still, and the node lock, which keeps the
+        // node table and its names still.
+        unsafe {
+            let indexes = set_bits(bitmap(resources.node_bitmap));
+            shares(resources, indexes, raw, |index| {
+                let node = controller.node_at(index)?;
+                Some((bytes(node.name), node.cpus, node.cpus_efctv, node.threads))
+            });
+        }
+        Ok(())
     }
 
     /// The id of the next job in the list, or `None` at its end, after which the census starts again.
@@ -151,39 +171,35 @@ impl Job<'_> {
     /// Copies all that the fingerprint covers, reusing the buffers of `raw`. `ending` is true in the end hook.
     #[inline(always)]
     pub fn read(&self, raw: &mut RawJob, ending: bool) {
-        let texts = self.read_numbers(raw, ending);
-        // SAFETY: each is null or a string that the record keeps alive.
-        unsafe { texts.copy(raw) };
+        self.read_numbers(raw, ending);
+        let texts = self.texts(&raw.numbers, ending);
+        texts.pack_into(&mut raw.texts);
     }
 
     /// Copies only the numbers, and gives a fingerprint of the texts where they lie. Most jobs have not changed.
     #[inline]
     pub fn skim(&self, raw: &mut RawJob) -> u64 {
+        self.read_numbers(raw, false);
         let mut all = 0;
-        let mut add = |place: usize, text: &[u8]| {
-            all ^= if text.is_empty() {
-                0
-            } else {
-                fingerprint((place, text))
-            }
-        };
-        // SAFETY: as in `read`.
-        unsafe { self.read_numbers(raw, false).each(&mut add) };
+        let mut place = 0_usize;
+        self.texts(&raw.numbers, false).for_each(
+            #[inline(always)]
+            |text| {
+                if !text.is_empty() {
+                    all ^= fingerprint((place, text));
+                }
+                place += 1;
+            },
+        );
         all
     }
 
     #[inline(always)]
-    fn read_numbers(&self, raw: &mut RawJob, ending: bool) -> JobTexts {
+    fn read_numbers(&self, raw: &mut RawJob, ending: bool) {
         let job = self.record;
-        // SAFETY: the record owns its array part. Slurm clears these pointers, under the job write lock, before it
-        // frees a partition or a QOS.
-        let (tasks, partition, qos) = unsafe {
-            (
-                job.array_recs.as_ref(),
-                job.part_ptr.as_ref(),
-                job.qos_ptr.as_ref(),
-            )
-        };
+        // SAFETY: the record owns its array part. Slurm clears the pointer to a partition, under the job write lock,
+        // before it frees that.
+        let (tasks, partition) = unsafe { (job.array_recs.as_ref(), job.part_ptr.as_ref()) };
         let tasks = tasks.filter(|_| job.array_task_id == NO_VAL);
         let n = &mut raw.numbers;
         *n = JobNumbers {
@@ -233,38 +249,47 @@ impl Job<'_> {
         n.settle(ending);
         (n.cpus, n.nodes) = self.size(n);
         (raw.reason, raw.priority) = (job.state_reason, job.priority);
+    }
 
+    /// The record's strings, where they lie. `numbers` are those that were just read from it.
+    #[inline(always)]
+    fn texts(&self, numbers: &JobNumbers, ending: bool) -> JobTexts<'_> {
+        let job = self.record;
+        let details = self.details();
+        // SAFETY: Slurm clears these pointers, under the job write lock, before it frees a partition or a QOS.
+        let (partition, qos) = unsafe { (job.part_ptr.as_ref(), job.qos_ptr.as_ref()) };
         // A requeued job keeps its last nodes until their epilogs have run.
-        let started = (ending || !n.waiting()) && !job.nodes.is_null();
+        let started = (ending || !numbers.waiting()) && !job.nodes.is_null();
+        let partitions = match partition {
+            Some(partition) if started => partition.name,
+            Some(_) | None => job.partition,
+        };
         let detail = |field: fn(&Details) -> *mut c_char| details.map_or(ptr::null_mut(), field);
         let if_started = |text| if started { text } else { ptr::null_mut() };
-        JobTexts {
-            chosen: [
-                job.name,
-                job.comment,
-                job.account,
-                qos.map_or(ptr::null_mut(), |qos| qos.name),
-                partition
-                    .filter(|_| started)
-                    .map_or(job.partition, |partition| partition.name),
-                job.wckey,
-                job.resv_name,
-                detail(|details| details.dependency),
-                detail(|details| details.features),
-                job.licenses,
-            ],
-            required_excluded: [
-                detail(|details| details.req_nodes),
-                detail(|details| details.exc_nodes),
-            ],
-            request: [
-                job.tres_req_str,
-                job.tres_per_job,
-                job.tres_per_node,
-                job.tres_per_socket,
-                job.tres_per_task,
-            ],
-            allocation: [job.nodes, job.tres_alloc_str, job.gres_used].map(if_started),
+        // SAFETY: each is null or a string that the record keeps alive.
+        unsafe {
+            JobTexts {
+                name: user_text(job.name),
+                comment: user_text(job.comment),
+                account: user_text(job.account),
+                qos: user_text(qos.map_or(ptr::null_mut(), |qos| qos.name)),
+                partitions: user_text(partitions),
+                wckey: user_text(job.wckey),
+                reservation: user_text(job.resv_name),
+                dependency: user_text(detail(|details| details.dependency)),
+                features: user_text(detail(|details| details.features)),
+                licenses: user_text(job.licenses),
+                required_nodes: bytes(detail(|details| details.req_nodes)),
+                excluded_nodes: bytes(detail(|details| details.exc_nodes)),
+                requested_tres: user_text(job.tres_req_str),
+                gres_per_job: user_text(job.tres_per_job),
+                gres_per_node: user_text(job.tres_per_node),
+                gres_per_socket: user_text(job.tres_per_socket),
+                gres_per_task: user_text(job.tres_per_task),
+                node_list: bytes(if_started(job.nodes)),
+                allocated_tres: bytes(if_started(job.tres_alloc_str)),
+                allocated_gres: bytes(if_started(job.gres_used)),
+            }
         }
     }
 
@@ -330,29 +355,6 @@ impl Job<'_> {
         }
     }
 
-    /// Copies a running job's part of each node. The end hook must not, as it may lack the node lock.
-    pub fn read_shares(&self, raw: &mut RawJob) -> Result<(), Halt> {
-        let controller = self.controller;
-        // SAFETY: the record owns its resources, and the node lock keeps the table and the names still.
-        unsafe {
-            if let Some(resources) = controller
-                .sized(self.record.job_resrcs)?
-                .filter(|_| raw.numbers.holds_nodes())
-            {
-                shares(
-                    resources,
-                    set_bits(bitmap(resources.node_bitmap)),
-                    raw,
-                    |index| {
-                        let node = controller.node_at(index)?;
-                        Some((bytes(node.name), node.cpus, node.cpus_efctv, node.threads))
-                    },
-                );
-            }
-        }
-        Ok(())
-    }
-
     /// When and where a waiting job is expected to start.
     #[inline]
     pub fn estimate(&self) -> (i64, &[u8]) {
@@ -399,49 +401,14 @@ impl Job<'_> {
     }
 }
 
-/// A job's strings, from a record or from the public API, in the order that [`RawJob::row`] expects.
-pub(super) struct JobTexts {
-    /// Name, comment, account, QOS, partitions, WCKey, reservation, dependency, features and licences.
-    pub chosen: [*mut c_char; 10],
-    pub required_excluded: [*mut c_char; 2],
-    /// TRES in all, and GRES per job, node, socket and task.
-    pub request: [*mut c_char; 5],
-    /// Nodes, TRES and GRES.
-    pub allocation: [*mut c_char; 3],
-}
-
-impl JobTexts {
-    /// # Safety
-    /// Each pointer must be null or a C string.
-    #[inline(always)]
-    pub unsafe fn copy(&self, raw: &mut RawJob) {
-        raw.texts.clear();
-        // SAFETY: passed on to the caller.
-        unsafe { self.each(&mut |_, text| raw.texts.push(text)) };
-    }
-
-    /// Visits each text, with its place.
-    ///
-    /// # Safety
-    /// As for [`Self::copy`].
-    #[inline(always)]
-    unsafe fn each(&self, visit: &mut impl FnMut(usize, &[u8])) {
-        // SAFETY: passed on to the caller.
-        unsafe {
-            (0..)
-                .zip(self.chosen)
-                .for_each(|(place, text)| visit(place, bytes_up_to(text, USER_TEXT_BYTES)));
-            (10..)
-                .zip(self.required_excluded)
-                .for_each(|(place, text)| visit(place, bytes(text)));
-            (12..)
-                .zip(self.request)
-                .for_each(|(place, text)| visit(place, bytes_up_to(text, USER_TEXT_BYTES)));
-            (17..)
-                .zip(self.allocation)
-                .for_each(|(place, text)| visit(place, bytes(text)));
-        }
-    }
+/// A string that a user chose, cut at [`USER_TEXT_BYTES`].
+///
+/// # Safety
+/// `text` must be null, or a C string that outlives the result.
+#[inline(always)]
+pub(super) unsafe fn user_text<'a>(text: *const c_char) -> &'a [u8] {
+    // SAFETY: passed on to the caller.
+    unsafe { bytes_up_to(text, USER_TEXT_BYTES) }
 }
 
 /// Copies a job's part of each node. `node` gives the name, CPUs, effective CPUs and threads per core at an index.

@@ -8,7 +8,7 @@ use super::{
     memory::{array, bitmap, bytes},
     sys::{self, READ_LOCK},
 };
-use crate::rows::{NodeNumbers, RawNode, fingerprint, set_bits};
+use crate::rows::{NodeNumbers, NodeTexts, RawGres, RawNode, fingerprint, set_bits};
 
 /// What a [`Lock`] on the nodes guards. It covers their configuration and partitions too.
 pub struct Nodes;
@@ -117,18 +117,18 @@ impl Lock<'_, Nodes> {
                 reason_uid: node.reason_uid,
                 cpus: configured.map_or(node.cpus, |config| config.cpus),
                 effective_cpus: node.cpus_efctv,
-                partitions: partitions.len() as u16,
                 gres_summary: 0,
             };
-            raw.texts.clear();
-            let names = partitions
-                .iter()
-                .map(|partition| partition.as_ref().map_or(ptr::null_mut(), |part| part.name));
-            for text in [node.name, node.features_act, node.features, node.reason]
-                .into_iter()
-                .chain(names)
-            {
-                raw.texts.push(bytes(text));
+            let texts = NodeTexts {
+                name: bytes(node.name),
+                active_features: bytes(node.features_act),
+                available_features: bytes(node.features),
+                reason: bytes(node.reason),
+            };
+            texts.pack_into(&mut raw.texts);
+            raw.partitions.clear();
+            for partition in partitions.iter().filter_map(|pointer| pointer.as_ref()) {
+                raw.partitions.push(bytes(partition.name));
             }
             let parts = [
                 node.name,
@@ -201,10 +201,12 @@ impl Lock<'_, Nodes> {
 unsafe fn copy_gres(name: &[u8], counts: &sys::gres_node_state_t, raw: &mut RawNode) {
     let mut push = |kind: &[u8], total: u64, used: u64| {
         if total > 0 {
-            raw.texts.push(name);
-            raw.texts.push(kind);
-            raw.gres
-                .push((total, if counts.no_consume { 0 } else { used }));
+            raw.gres.push(RawGres {
+                name: name.into(),
+                r#type: kind.into(),
+                total,
+                used: if counts.no_consume { 0 } else { used },
+            });
         }
     };
     let (mut total_left, mut used_left) = (counts.gres_cnt_avail, counts.gres_cnt_alloc);
