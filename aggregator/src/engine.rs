@@ -6,7 +6,7 @@ use anyhow::Result;
 use tokio::sync::watch;
 
 use crate::{
-    config::Config,
+    config::{Config, SharedConfig},
     ingest::Ingest,
     query::Query,
     store::{Mode, Store},
@@ -23,7 +23,8 @@ impl Engine {
     pub fn open(config: Config, mode: Mode) -> Result<Self> {
         let store = Arc::new(Store::open(&config.data_dir, mode, &config.store)?);
         let (publisher, view) = watch::channel(view::recover(&store)?);
-        let (ingest, writer) = Ingest::start(store.clone(), publisher, config.cloud.clone())?;
+        let config = SharedConfig::new(config);
+        let (ingest, writer) = Ingest::start(store.clone(), publisher, config.clone())?;
         Ok(Engine {
             query: Arc::new(Query::new(config, store, view)),
             ingest,

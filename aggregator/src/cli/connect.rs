@@ -115,7 +115,7 @@ impl Client {
             )?;
             let (ours, theirs) = UnixStream::pair()?;
             tokio::spawn(
-                grpc::Server::new(&engine, Gate::new(&engine.query.config))?.serve_local(theirs),
+                grpc::Server::new(&engine, Gate::new(&engine.query.config()))?.serve_local(theirs),
             );
             OPENED
                 .lock()

@@ -70,7 +70,7 @@ pub fn run(args: Args) -> Result<()> {
 }
 
 async fn serve(engine: &Engine) -> Result<()> {
-    let config = &engine.query.config;
+    let config = &engine.query.config();
     let (mut terminate, mut interrupt) = (
         signal(SignalKind::terminate())?,
         signal(SignalKind::interrupt())?,

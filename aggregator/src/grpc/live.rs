@@ -138,7 +138,7 @@ mod tests {
     fn a_stream_waits_while_its_caller_uses_all_of_their_turns() {
         let dir = tempfile::tempdir().unwrap();
         let (engine, caller) = (open(dir.path(), |_| {}), Caller::User(70_001));
-        let (query, gate) = (engine.query.clone(), Gate::new(&engine.query.config));
+        let (query, gate) = (engine.query.clone(), Gate::new(&engine.query.config()));
         let turns = gate.call(&caller).unwrap().turns;
         let mut busy = [(); 2].map(|()| Box::pin(turns.run(pending::<()>())));
         busy.iter_mut()

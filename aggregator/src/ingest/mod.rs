@@ -20,7 +20,7 @@ use spulse_proto::ingest::{Ack, Batch};
 use tokio::sync::{mpsc, watch};
 use tonic::Status;
 
-use crate::{config::CloudConfig, model::now_ms, store::Store, view::View};
+use crate::{config::SharedConfig, model::now_ms, store::Store, view::View};
 
 /// Batches that may wait for the writer. Senders past it are slowed, and keep their events in their own spools.
 const QUEUE: usize = 32;
@@ -56,7 +56,7 @@ struct Reply {
 struct Writer {
     store: Arc<Store>,
     view: watch::Sender<View>,
-    cloud: CloudConfig,
+    config: SharedConfig,
     reconcilers: Reconcilers,
     chronicles: Chronicles,
     joiner: usage::Joiner,
@@ -71,14 +71,14 @@ impl Ingest {
     pub fn start(
         store: Arc<Store>,
         view: watch::Sender<View>,
-        cloud: CloudConfig,
+        config: SharedConfig,
     ) -> std::io::Result<(Self, JoinHandle<()>)> {
         let (sender, deliveries) = mpsc::channel(QUEUE);
         let writer = Writer {
             joiner: usage::Joiner::start(store.clone(), view.subscribe())?,
             store,
             view,
-            cloud,
+            config,
             reconcilers: Reconcilers::default(),
             chronicles: Chronicles::default(),
             tidier: None,
@@ -196,9 +196,10 @@ impl Writer {
             &mut self.chronicles,
             now_ms(),
         );
+        let config = self.config.get();
         let acks = batches
             .into_iter()
-            .map(|batch| commit.add(batch, &self.cloud))
+            .map(|batch| commit.add(batch, &config.cloud))
             .collect::<anyhow::Result<_>>()?;
         let mut view = commit.finish()?;
         self.checkpoint_if_due(&mut view);

@@ -34,7 +34,7 @@ struct Scrape {
 
 /// The text for Prometheus.
 pub fn render(query: &Query, viewer: &Viewer) -> query::Result<String> {
-    let settings = &query.config.metrics;
+    let settings = &query.config().metrics;
     let scrape = |sight: Sight| Scrape {
         by_user: settings.per_user && sight.access.jobs != Reach::Totals,
         by_account: sight.access.jobs != Reach::Totals,

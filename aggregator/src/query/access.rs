@@ -92,7 +92,7 @@ impl Query {
             .unwrap_or_default();
         viewer
             .knows(cluster)
-            .then(|| Access::new(viewer, cluster, &state, &self.config.access))
+            .then(|| Access::new(viewer, cluster, &state, &self.config().access))
     }
 }
 

@@ -58,7 +58,7 @@ impl Query {
                     "some of {name}'s events since that position have expired"
                 )));
             }
-            let access = Access::new(viewer, &name, &cluster.state, &self.config.access);
+            let access = Access::new(viewer, &name, &cluster.state, &self.config().access);
             if !request.job_ids.is_empty() || !request.users.is_empty() {
                 access.jobs.require_names()?;
             }
@@ -93,7 +93,7 @@ impl EventCursor {
                 &self.viewer,
                 name,
                 &cluster.state,
-                &self.query.config.access,
+                &self.query.config().access,
             );
             let known = self.places.get(name.as_str()).copied();
             let mut place = known.unwrap_or((start.max(cluster.record.expired_to), WHOLE));

@@ -32,15 +32,12 @@ const NAMES_SHOWN: usize = 8;
 
 impl Query {
     pub fn examine(&self, slurmdbd_private_data: &[String]) -> Result<Vec<Finding>> {
+        let config = self.config();
         let free_mib = self.store.free_bytes().map_err(internal)? >> 20;
-        let place = format!("the daemon's {}", self.config.data_dir.display());
-        let mut findings = vec![finding::disk(
-            &place,
-            free_mib,
-            self.config.store.min_free_mib,
-        )];
+        let place = format!("the daemon's {}", config.data_dir.display());
+        let mut findings = vec![finding::disk(&place, free_mib, config.store.min_free_mib)];
         let view = self.view();
-        let mut private = Private::bits(&self.config.access.private_data);
+        let mut private = Private::bits(&config.access.private_data);
         for cluster in view.values() {
             findings.extend(examine_cluster(cluster, now_ms()));
         }

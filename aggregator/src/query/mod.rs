@@ -30,7 +30,7 @@ use tonic::Status;
 pub use usage::Load;
 
 use crate::{
-    config::Config,
+    config::{Config, SharedConfig},
     limit::Turns,
     live::{Cluster, GAP_SECONDS},
     model::{Name, now_ms},
@@ -41,7 +41,7 @@ use crate::{
 pub type Result<T> = std::result::Result<T, Status>;
 
 pub struct Query {
-    pub config: Config,
+    config: SharedConfig,
     pub store: Arc<Store>,
     view: watch::Receiver<View>,
     turns: Turns,
@@ -77,9 +77,9 @@ impl Sight {
 }
 
 impl Query {
-    pub fn new(config: Config, store: Arc<Store>, view: watch::Receiver<View>) -> Self {
+    pub fn new(config: SharedConfig, store: Arc<Store>, view: watch::Receiver<View>) -> Self {
         Query {
-            turns: Turns::new(&config.limits),
+            turns: Turns::new(&config.get().limits),
             config,
             store,
             view,
@@ -98,6 +98,16 @@ impl Query {
         tokio::task::spawn_blocking(move || (work(&query), turn).0)
             .await
             .map_err(|error| internal(error.into()))?
+    }
+
+    /// The settings in force now.
+    pub fn config(&self) -> Arc<Config> {
+        self.config.get()
+    }
+
+    /// Puts other settings in force, for queries and for the writer.
+    pub fn reconfigure(&self, config: Config) {
+        self.config.replace(config);
     }
 
     pub fn view(&self) -> View {
@@ -127,7 +137,7 @@ impl Query {
                 }
             };
             // Today's rules hold for the past too.
-            let access = Access::new(viewer, &name, &latest.state, &self.config.access);
+            let access = Access::new(viewer, &name, &latest.state, &self.config().access);
             let access = if at == 0 {
                 access
             } else {

@@ -20,14 +20,17 @@ use crate::{
 pub(super) struct Guard {
     query: Arc<Query>,
     gate: Arc<Gate>,
-    hosts: Vec<String>,
+    own_names: Vec<String>,
 }
 
 impl Guard {
     pub fn new(query: Arc<Query>, gate: Arc<Gate>) -> Arc<Self> {
-        let mut hosts = crate::auth::own_names();
-        hosts.extend(query.config.access.http_hosts.iter().cloned());
-        Arc::new(Guard { query, gate, hosts })
+        let own_names = crate::auth::own_names();
+        Arc::new(Guard {
+            query,
+            gate,
+            own_names,
+        })
     }
 
     /// A web page can point a name of its own at this machine, and so make a visitor's browser read from us.
@@ -37,10 +40,9 @@ impl Guard {
             .get(header::HOST)
             .and_then(|host| Authority::try_from(host.as_bytes()).ok());
         let host = authority.as_ref().map_or("", Authority::host);
-        let known = self
-            .hosts
-            .iter()
-            .any(|own| own.eq_ignore_ascii_case(host.trim_end_matches('.')));
+        let config = self.query.config();
+        let mut names = self.own_names.iter().chain(&config.access.http_hosts);
+        let known = names.any(|own| own.eq_ignore_ascii_case(host.trim_end_matches('.')));
         if known || host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok() {
             return Ok(());
         }
@@ -50,7 +52,7 @@ impl Guard {
     }
 
     async fn identify(&self, headers: &HeaderMap) -> Result<Caller, Status> {
-        let config = &self.query.config;
+        let config = self.query.config();
         let Some(authorization) = headers.get(header::AUTHORIZATION) else {
             // On a shared machine loopback is no proof of anything, but it is no stranger from outside either.
             return match config.http_is_local() {

@@ -15,6 +15,7 @@ use tonic::Status;
 
 use super::status;
 use crate::{
+    config::Config,
     live::read_ahead,
     model::{Job, JobId, Name, Stage, now_ms},
     query::{Access, Query, Reach, Result, Sight, Viewer, jobs::check_length},
@@ -25,25 +26,38 @@ use crate::{
 const LEAST_TREE_LEVELS: usize = 3;
 const MOST_TREE_LEVELS: usize = 16;
 
-/// The site, with the times at which its files were last changed.
 #[derive(Default)]
-pub struct SiteCache(Mutex<Option<(Stamps, Site)>>);
+pub struct SiteCache(Mutex<Option<CachedSite>>);
 
-type Stamps = Vec<Option<SystemTime>>;
+/// The site, and what it was made from.
+struct CachedSite {
+    site: Site,
+    config: Arc<Config>,
+    /// When each hierarchy file was last changed.
+    stamps: Vec<Option<SystemTime>>,
+}
 
 impl Query {
-    /// A hierarchy file that has changed is read again.
+    /// The site is made again after a reload, and when a hierarchy file has changed.
     pub fn site(&self) -> anyhow::Result<Site> {
-        let files = self.config.reports.hierarchy.iter();
-        let stamps: Stamps = files
+        let config = self.config();
+        let files = config.reports.hierarchy.iter();
+        let stamps: Vec<_> = files
             .map(|path| path.metadata().and_then(|file| file.modified()).ok())
             .collect();
         let mut cache = self.site.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let site = match cache.take().filter(|(read, _)| *read == stamps) {
-            Some((_, site)) => site,
-            None => self.config.reports.site()?,
-        };
-        *cache = Some((stamps, site.clone()));
+        if let Some(cached) = &*cache
+            && Arc::ptr_eq(&cached.config, &config)
+            && cached.stamps == stamps
+        {
+            return Ok(cached.site.clone());
+        }
+        let site = config.reports.site()?;
+        *cache = Some(CachedSite {
+            site: site.clone(),
+            config,
+            stamps,
+        });
         Ok(site)
     }
 }
