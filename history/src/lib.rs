@@ -4,6 +4,7 @@
 
 mod columns;
 mod error;
+mod job_id;
 mod ledger;
 pub mod model;
 mod period;
@@ -16,12 +17,13 @@ mod write;
 
 pub use columns::Batch;
 pub use error::{Error, Invalid, Result};
+pub use job_id::{JobId, JobNumbers, Numbered};
 pub use ledger::Ledger;
 pub use model::{Attempt, Condition, Ending, Interval, Source, Used, Waited};
 pub use period::{Period, Unit};
 pub use report::{
-    Access, Filter, History, JobId, Line, MEASURES, Measure, ORDERS, Page, Query, Report,
-    dimensions, is_field,
+    Access, Filter, History, Line, MEASURES, Measure, ORDERS, Page, Query, Report, dimensions,
+    is_field,
 };
 pub use site::Site;
 pub use store::{Changes, MemoryStore, Read, Store, Value, Visit, is_bulk};

@@ -1,6 +1,7 @@
-use std::{ops::Deref, str::FromStr, sync::Arc};
+use std::{ops::Deref, sync::Arc};
 
 use roaring::RoaringBitmap;
+use spulse_history::{JobNumbers, Numbered};
 use spulse_proto::ingest::{self, JobRow, Request};
 
 use super::{Name, Waits, gpus, job_state, tasks};
@@ -246,47 +247,22 @@ impl Deref for Owner {
     }
 }
 
-/// A job id as people write it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum JobId {
-    /// `12`: a job, with all of its tasks or components.
-    Whole(u32),
-    /// `12_3`
-    Task(u32, u32),
-    /// `12+1`
-    Component(u32, u32),
-}
-
-impl JobId {
-    pub fn matches(self, job: &Job) -> bool {
-        let row = &job.row;
-        match self {
-            JobId::Whole(id) => [row.job_id, row.array_job_id, row.het_job_id].contains(&id),
-            JobId::Task(id, task) => {
-                row.array_job_id == id
-                    && (row.array_task_id == Some(task)
-                        || tasks::pairs(job.task_ranges()).any(|range| range.contains(&task)))
-            }
-            JobId::Component(id, offset) => (row.het_job_id, row.het_job_offset) == (id, offset),
+impl Numbered for Job {
+    fn numbers(&self) -> JobNumbers {
+        let row = &self.row;
+        let leader = match (row.array_job_id, row.het_job_id) {
+            (0, 0) => row.job_id,
+            (0, leader) | (leader, _) => leader,
+        };
+        JobNumbers {
+            own: row.job_id.into(),
+            leader: leader.into(),
+            array_index: row.array_task_id,
+            het_offset: (row.het_job_id != 0).then_some(row.het_job_offset),
         }
     }
-}
 
-impl FromStr for JobId {
-    type Err = String;
-
-    /// A pending array's id, as in `12_[1-5]`, names the whole array.
-    fn from_str(text: &str) -> Result<Self, String> {
-        let (id, rest) = text.split_at(text.find(['_', '+']).unwrap_or(text.len()));
-        let id = id.parse().ok().filter(|id| *id != 0);
-        let part = rest.get(1..).and_then(|part| part.parse().ok());
-        match (id, rest.as_bytes(), part) {
-            (Some(id), [] | [b'_', b'[', .., b']'], _) => Ok(JobId::Whole(id)),
-            (Some(id), [b'_', ..], Some(task)) => Ok(JobId::Task(id, task)),
-            (Some(id), [b'+', ..], Some(offset)) => Ok(JobId::Component(id, offset)),
-            _ => Err(format!(
-                "{text:?} is not a job id; write it as 12, 12_3 or 12+1"
-            )),
-        }
+    fn has_pending_task(&self, index: u32) -> bool {
+        tasks::pairs(self.task_ranges()).any(|range| range.contains(&index))
     }
 }

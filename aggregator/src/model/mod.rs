@@ -12,8 +12,9 @@ mod waits;
 pub mod words;
 
 pub use hosts::HostList;
-pub use job::{Factors, Job, JobId, Owner, Progress, Stage};
+pub use job::{Factors, Job, Owner, Progress, Stage};
 pub use node::{Held, Node, NodeState, flag as node_flag, without_suffix};
+pub use spulse_history::JobId;
 use spulse_proto::ingest::Gres;
 pub use waits::{Cause, Waits};
 

@@ -116,10 +116,7 @@ impl EventCursor {
                         break;
                     }
                     if self.wants(&item, &access) {
-                        events.push(Event {
-                            cluster: name.to_string(),
-                            ..item.event
-                        });
+                        events.push(event_message(name, item));
                     }
                 }
                 if place.1 != WHOLE {
@@ -148,11 +145,28 @@ impl EventCursor {
         } else {
             request.nodes.is_empty()
                 && matches(&request.users, &event.user)
-                && (self.ids.is_empty() || self.ids.iter().any(|id| item.is_of_job(*id)))
+                && (self.ids.is_empty() || self.ids.iter().any(|id| id.matches(item)))
                 && access.jobs.shows(item.uid, &item.account)
         };
         selected
             && event.time >= request.from_time
             && (request.to_time == 0 || event.time < request.to_time)
+    }
+}
+
+/// A stored event as the API shows it.
+fn event_message(cluster: &str, item: FeedItem) -> Event {
+    let stored = item.event;
+    Event {
+        cluster: cluster.into(),
+        time: stored.time,
+        kind: stored.kind,
+        job: stored.job,
+        node: stored.node,
+        user: stored.user,
+        partition: stored.partition,
+        state: stored.state,
+        detail: stored.detail,
+        node_list: stored.node_list,
     }
 }

@@ -1,4 +1,10 @@
-//! What happened to jobs and nodes, kept ready to send so that reading it needs no replay.
+//! The feed: what happened to jobs and nodes, stored so that reading it needs no replay of the log.
+//!
+//! The messages here are the stored form, apart from the API's so that either can change without the other. Their
+//! field numbers must never be reused or given another type.
+
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 
@@ -6,10 +12,10 @@ use anyhow::Result;
 use memchr::memmem::Finder;
 use prost::{
     Message,
-    encoding::{message, uint32},
+    encoding::{message, uint64},
 };
 use rocksdb::Direction;
-use spulse_proto::v1::Event;
+use spulse_history::{JobNumbers, Numbered};
 
 use super::{Position, Store, Table, Transaction, key};
 use crate::{
@@ -37,11 +43,11 @@ pub struct FeedWriter {
     of_nodes: Vec<u8>,
 }
 
-/// An event, without its cluster, and what is needed to select it.
+/// An event, and what is needed to select it.
 #[derive(Clone, PartialEq, Message)]
 pub struct FeedItem {
     #[prost(message, required, tag = "1")]
-    pub event: Event,
+    pub event: FeedEvent,
     #[prost(uint32, tag = "2")]
     pub uid: u32,
     #[prost(string, tag = "3")]
@@ -50,6 +56,40 @@ pub struct FeedItem {
     job_id: u32,
     #[prost(uint32, repeated, tag = "5")]
     task_ranges: Vec<u32>,
+    /// When the job was submitted or last requeued, which tells it from other jobs that have had its id.
+    /// Format 1 did not store it.
+    #[prost(int64, optional, tag = "6")]
+    pub submit_time: Option<i64>,
+}
+
+/// Something that happened to a job or a node. The cluster is in the entry's key.
+#[derive(Clone, PartialEq, Message)]
+pub struct FeedEvent {
+    #[prost(int64, tag = "2")]
+    pub time: i64,
+    /// Such as "submitted" or "ended" for a job, and "added" or "changed" for a node.
+    #[prost(string, tag = "3")]
+    pub kind: String,
+    /// The job's id as squeue shows it. Empty for a node.
+    #[prost(string, tag = "4")]
+    pub job: String,
+    /// The node's name. Empty for a job.
+    #[prost(string, tag = "5")]
+    pub node: String,
+    /// The job's owner, or who set the node's reason.
+    #[prost(string, tag = "6")]
+    pub user: String,
+    /// Several are joined by commas.
+    #[prost(string, tag = "7")]
+    pub partition: String,
+    #[prost(string, tag = "8")]
+    pub state: String,
+    /// The job's name, or the node's reason.
+    #[prost(string, tag = "9")]
+    pub detail: String,
+    /// The job's nodes, as a host list.
+    #[prost(string, tag = "10")]
+    pub node_list: String,
 }
 
 impl FeedWriter {
@@ -93,18 +133,19 @@ impl FeedWriter {
     }
 }
 
-impl FeedItem {
-    pub fn is_of_job(&self, wanted: JobId) -> bool {
-        match (wanted, self.event.job.parse()) {
-            (
-                JobId::Whole(id),
-                Ok(JobId::Whole(own) | JobId::Task(own, _) | JobId::Component(own, _)),
-            ) => id == own || id == self.job_id,
-            (JobId::Task(id, task), Ok(JobId::Whole(own))) => {
-                id == own && tasks::pairs(&self.task_ranges).any(|range| range.contains(&task))
-            }
-            (_, own) => own == Ok(wanted),
+impl Numbered for FeedItem {
+    fn numbers(&self) -> JobNumbers {
+        let shown: JobId = self.event.job.parse().unwrap_or_default();
+        JobNumbers {
+            own: self.job_id.into(),
+            leader: shown.number,
+            array_index: shown.array_index,
+            het_offset: shown.het_offset,
         }
+    }
+
+    fn has_pending_task(&self, index: u32) -> bool {
+        tasks::pairs(&self.task_ranges).any(|range| range.contains(&index))
     }
 }
 
@@ -118,7 +159,7 @@ fn condition(node: &Node) -> (bool, u32, &[u8]) {
 
 fn job_item(job: &Job, kind: &str, time: i64, state: &str) -> FeedItem {
     let held = job.row.allocation.as_ref().filter(|_| kind != "submitted");
-    let event = Event {
+    let event = FeedEvent {
         time,
         kind: kind.into(),
         job: job.id(),
@@ -127,7 +168,7 @@ fn job_item(job: &Job, kind: &str, time: i64, state: &str) -> FeedItem {
         state: state.into(),
         detail: String::from_utf8_lossy(&job.row.name).into(),
         node_list: held.map(|held| held.node_list.clone()).unwrap_or_default(),
-        ..Event::default()
+        ..FeedEvent::default()
     };
     let task_ranges = job
         .row
@@ -141,11 +182,12 @@ fn job_item(job: &Job, kind: &str, time: i64, state: &str) -> FeedItem {
         account: job.owner.account.clone(),
         job_id: job.row.job_id,
         task_ranges,
+        submit_time: Some(job.row.submit_time),
     }
 }
 
 fn node_item(node: &Node, kind: &str, time: i64) -> FeedItem {
-    let event = Event {
+    let event = FeedEvent {
         time,
         kind: kind.into(),
         node: node.row.name.clone(),
@@ -153,7 +195,7 @@ fn node_item(node: &Node, kind: &str, time: i64) -> FeedItem {
         partition: node.partition.to_string(),
         state: node.status().into(),
         detail: String::from_utf8_lossy(&node.row.reason).into(),
-        ..Event::default()
+        ..FeedEvent::default()
     };
     FeedItem {
         event,
@@ -212,10 +254,10 @@ impl Store {
     }
 }
 
-/// An encoded item for which [`FeedItem::is_of_job`] holds has one of these: the number in its id, or its own number.
+/// Bytes to search an entry for. An item that `job` matches holds the number either in its id's text or as `job_id`.
 fn traces(job: JobId) -> [Finder<'static>; 2] {
-    let (JobId::Whole(number) | JobId::Task(number, _) | JobId::Component(number, _)) = job;
-    let mut own = Vec::new();
-    uint32::encode(4, &number, &mut own);
-    [number.to_string().into_bytes(), own].map(|bytes| Finder::new(&bytes).into_owned())
+    let mut as_field = Vec::new();
+    uint64::encode(4, &job.number, &mut as_field);
+    let as_text = job.number.to_string().into_bytes();
+    [as_text, as_field].map(|bytes| Finder::new(&bytes).into_owned())
 }

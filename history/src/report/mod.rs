@@ -19,10 +19,9 @@ mod totals;
 pub use dimension::{dimensions, is_field};
 pub use list::{ORDERS, Page};
 pub use measure::{MEASURES, Measure};
-pub use select::JobId;
 
 use crate::{
-    Batch, Error, MemoryStore, Period, Read, Result, Site, Store,
+    Batch, Error, JobId, MemoryStore, Period, Read, Result, Site, Store,
     columns::Block,
     store::Space,
     write::{Edit, Shelf, read_recent, resolve},

@@ -7,11 +7,11 @@ use super::{
     capacity::{self, Cluster},
     dimension::{Attribute, Dimension, unknown},
     measure::{Event, Tally},
-    select::{Condition, JobId},
+    select::Condition,
     timeline::{Timeline, Windows},
 };
 use crate::{
-    Error, Period, Read, Result, Site, Unit,
+    Error, JobId, Period, Read, Result, Site, Unit,
     columns::{Block, Col},
 };
 

@@ -6,7 +6,7 @@ use super::{
     place::{TIMES, end_of, seconds},
 };
 use crate::{
-    Period, Result, Source,
+    JobId, JobNumbers, Period, Result, Source,
     columns::{
         Col, Cursor, Reader, VECTOR,
         simd::{self, Mask, wide},
@@ -24,14 +24,6 @@ impl Condition<'_> {
     pub fn admits(&self, value: &str) -> bool {
         self.values.contains(value) != self.negated
     }
-}
-
-/// A job as people name it: `12` with all of its tasks or components, `12_3` or `12+1`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct JobId {
-    pub number: u64,
-    pub array_index: Option<u32>,
-    pub het_offset: Option<u32>,
 }
 
 /// For each code, whether it passes.
@@ -155,21 +147,13 @@ impl<'a> Selector<'a> {
                 &mut mask,
                 |[low, high, index, offset, raw]| {
                     let id = u64::from(high) << 32 | u64::from(low);
-                    let leader = id.wrapping_sub(offset.saturating_sub(1).into());
-                    match (job.array_index, job.het_offset) {
-                        (Some(wanted), _) => {
-                            id == job.number && index.checked_sub(1) == Some(wanted)
-                        }
-                        (_, Some(wanted)) => {
-                            leader == job.number && offset.checked_sub(1) == Some(wanted)
-                        }
-                        _ => [
-                            id,
-                            leader,
-                            id >> 32 << 32 | u64::from(low.wrapping_add(raw)),
-                        ]
-                        .contains(&job.number),
-                    }
+                    let het_offset = offset.checked_sub(1);
+                    job.matches(&JobNumbers {
+                        own: u64::from(high) << 32 | u64::from(low.wrapping_add(raw)),
+                        leader: id.wrapping_sub(het_offset.unwrap_or(0).into()),
+                        array_index: index.checked_sub(1),
+                        het_offset,
+                    })
                 },
             )?;
         }

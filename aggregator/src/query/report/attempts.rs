@@ -25,10 +25,11 @@ impl Query {
         request: ListAttemptsRequest,
     ) -> Result<ListAttemptsResponse> {
         let mut setting = Setting::new(self, viewer, request.selection.as_ref())?.for_jobs();
-        setting.job = request.job.parse().ok();
         let job = (!request.job.is_empty())
-            .then(|| job_id(&request.job))
-            .transpose()?;
+            .then(|| request.job.parse::<JobId>())
+            .transpose()
+            .map_err(Status::invalid_argument)?;
+        setting.job = job;
         let query = history::Query {
             measures: names(&request.measure),
             job,
@@ -87,22 +88,6 @@ impl Query {
         _ = send(Vec::new(), Vec::new(), setting.freshness());
         Ok(())
     }
-}
-
-fn job_id(text: &str) -> Result<history::JobId> {
-    // Other schedulers' ids can be larger than Slurm's.
-    let (number, array_index, het_offset) = match (text.parse(), text.parse::<JobId>()) {
-        (Ok(number), _) => (number, None, None),
-        (_, Ok(JobId::Whole(id))) => (id.into(), None, None),
-        (_, Ok(JobId::Task(id, task))) => (id.into(), Some(task), None),
-        (_, Ok(JobId::Component(id, offset))) => (id.into(), None, Some(offset)),
-        (_, Err(error)) => return Err(Status::invalid_argument(error)),
-    };
-    Ok(history::JobId {
-        number,
-        array_index,
-        het_offset,
-    })
 }
 
 fn attempt_message(a: Attempt) -> v1::Attempt {
