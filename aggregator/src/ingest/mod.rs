@@ -240,7 +240,7 @@ impl Writer {
             return;
         }
         self.next_expiry_ms = now_ms + EXPIRY_PERIOD_MS;
-        let before_ms = now_ms - i64::from(self.store.config.keep_events_days.get()) * 86_400_000;
+        let before_ms = now_ms - i64::from(self.store.config().keep_events_days.get()) * 86_400_000;
         let mut view = self.view.borrow().clone();
         for name in view.keys().cloned().collect::<Vec<_>>() {
             let cluster = Arc::make_mut(&mut view[&name]);

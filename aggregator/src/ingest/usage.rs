@@ -165,7 +165,7 @@ fn join(
     if expire {
         store.expire_steps(
             name,
-            now_ms() - i64::from(store.config.keep_events_days.get()) * 86_400_000,
+            now_ms() - i64::from(store.config().keep_events_days.get()) * 86_400_000,
         )?;
     }
     Ok(())

@@ -156,7 +156,7 @@ impl HistoryStore<'_> {
             self.store.upkeep.unsealed.store(0, Relaxed);
             self.store.upkeep.sealed_at.store(now, Relaxed);
             let is_new_day = self.store.upkeep.expired_on_day.swap(now / DAY, Relaxed) != now / DAY;
-            match self.store.config.keep_history_days.filter(|_| is_new_day) {
+            match self.store.config().keep_history_days.filter(|_| is_new_day) {
                 Some(days) => history::expire(self, now - i64::from(days.get()) * DAY).map(drop),
                 None => history::seal(self),
             }

@@ -11,7 +11,10 @@ mod series;
 mod tables;
 mod usage;
 
-use std::path::PathBuf;
+use std::{
+    path::PathBuf,
+    sync::{PoisonError, RwLock},
+};
 
 use anyhow::{Context, Result, ensure};
 pub use feed::{Feed, FeedItem, FeedWriter};
@@ -28,7 +31,7 @@ use crate::config::StoreConfig;
 pub struct Store {
     db: DB,
     dir: PathBuf,
-    pub config: StoreConfig,
+    config: RwLock<StoreConfig>,
     upkeep: history::Upkeep,
 }
 
@@ -39,6 +42,16 @@ pub struct Transaction<'a> {
 }
 
 impl Store {
+    pub fn config(&self) -> StoreConfig {
+        let config = self.config.read().unwrap_or_else(PoisonError::into_inner);
+        config.clone()
+    }
+
+    /// Replaces the settings while the store is open.
+    pub fn reconfigure(&self, config: StoreConfig) {
+        *self.config.write().unwrap_or_else(PoisonError::into_inner) = config;
+    }
+
     pub fn transaction(&self) -> Transaction<'_> {
         Transaction {
             store: self,
@@ -78,7 +91,7 @@ impl Store {
     }
 
     fn ensure_room(&self) -> Result<()> {
-        let (free, floor) = (self.free_bytes()? >> 20, self.config.min_free_mib);
+        let (free, floor) = (self.free_bytes()? >> 20, self.config().min_free_mib);
         ensure!(
             free >= floor,
             "only {free} MiB are free for {}, and the store leaves {floor} MiB (store.min_free_mib); free some space",

@@ -32,7 +32,7 @@ impl Store {
         Ok(Store {
             db,
             dir: dir.to_owned(),
-            config: config.clone(),
+            config: config.clone().into(),
             upkeep: history::Upkeep::default(),
         })
     }
