@@ -35,4 +35,5 @@ mod attempt;
 #[cfg(feature = "api")]
 mod totals;
 
+pub mod private_data;
 mod usage;

@@ -10,6 +10,7 @@ use std::{
 
 use anyhow::Context;
 use serde::Deserialize;
+pub use spulse_proto::private_data::Private;
 
 pub use crate::prices::CloudConfig;
 
@@ -59,8 +60,10 @@ pub struct Config {
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct AccessConfig {
-    /// Holds besides slurm.conf's PrivateData. No controller knows that of slurmdbd.conf.
+    /// Holds besides slurm.conf's PrivateData.
     pub private_data: Vec<Private>,
+    /// Holds for the history besides slurmdbd's answer, and stands in for one that has not come.
+    pub slurmdbd_private_data: Option<Vec<Private>>,
     /// Clusters that anyone may see, for as long as no controller says otherwise.
     pub public_clusters: Vec<String>,
     /// libmunge's own default if absent.
@@ -93,26 +96,6 @@ pub struct LimitsConfig {
     pub running_queries: NonZeroU32,
     pub waiting_queries: u32,
     pub exports: u32,
-}
-
-/// A word of Slurm's PrivateData, with the number of its bit.
-#[derive(Clone, Copy, Debug, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Private {
-    Jobs = 0,
-    Nodes = 1,
-    Partitions = 2,
-    Usage = 3,
-    Users = 4,
-    Accounts = 5,
-    Reservations = 6,
-    Events = 8,
-}
-
-impl Private {
-    pub fn bits(words: &[Private]) -> u32 {
-        words.iter().fold(0, |bits, word| bits | 1 << *word as u32)
-    }
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -186,6 +169,7 @@ impl Default for AccessConfig {
     fn default() -> Self {
         AccessConfig {
             private_data: Vec::new(),
+            slurmdbd_private_data: None,
             public_clusters: Vec::new(),
             munge_socket: None,
             http_hosts: Vec::new(),

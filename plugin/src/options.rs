@@ -8,7 +8,7 @@ use tonic::transport::Uri;
 /// Room for about five million jobs' events, or ten million job ends in the second half.
 const DEFAULT_SPOOL_LIMIT: u64 = 4 << 30;
 const MIN_SPOOL_LIMIT: u64 = 64 << 10;
-const KEYS: &str = "server, ca, token_file, munge_socket, spool, spool_limit or next";
+const KEYS: &str = "server, ca, token_file, munge_socket, spool, spool_limit, sacctmgr or next";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Options {
@@ -19,6 +19,8 @@ pub struct Options {
     /// `None` for the role's default.
     pub spool: Option<PathBuf>,
     pub spool_limit: u64,
+    /// The program with which the controller asks slurmdbd; `None` to look for it.
+    pub sacctmgr: Option<PathBuf>,
     /// The jobcomp plugin that gets every call after us.
     pub next: Option<String>,
 }
@@ -37,6 +39,7 @@ impl Options {
             credentials: Credentials::default(),
             spool: None,
             spool_limit: DEFAULT_SPOOL_LIMIT,
+            sacctmgr: None,
             next: None,
         };
         let (mut problems, mut unknown) = (Vec::new(), Vec::new());
@@ -80,6 +83,7 @@ impl Options {
                 self.credentials.munge_socket = Some(absolute(value).ok_or("an absolute path")?)
             }
             "spool" => self.spool = Some(absolute(value).ok_or("an absolute path")?),
+            "sacctmgr" => self.sacctmgr = Some(absolute(value).ok_or("an absolute path")?),
             "spool_limit" => {
                 let limit = size(value).filter(|&limit| limit >= MIN_SPOOL_LIMIT);
                 self.spool_limit = limit.ok_or("a size of 64K or more, such as 500M or 4G")?;

@@ -4,7 +4,8 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use spulse_proto::ingest::{
     Allocation, Batch, ClusterRow, Event, Gone, JobRow, Mark, NodeRow, NodeShare, Owner,
-    PartitionRow, Request, Sender, event::Kind, gone, ingest_client::IngestClient, sender::Role,
+    PartitionRow, Request, Sender, Slurmdbd, event::Kind, gone, ingest_client::IngestClient,
+    sender::Role, slurmdbd,
 };
 use spulse_tests::{Sandbox, measure::scaled};
 
@@ -69,6 +70,10 @@ impl Size {
             Kind::SnapshotBegin(Mark {}),
             Kind::Cluster(ClusterRow {
                 min_job_age_seconds: 300,
+                slurmdbd: Some(Slurmdbd {
+                    kind: slurmdbd::Kind::Absent.into(),
+                    ..Slurmdbd::default()
+                }),
                 ..ClusterRow::default()
             }),
         ]

@@ -186,6 +186,9 @@ fn summary(out: &mut impl Write, cluster: &ClusterStatus) -> io::Result<()> {
             cluster.events_dropped
         ));
     }
+    if !cluster.privacy.is_empty() {
+        lines.text("Private").text(&cluster.privacy);
+    }
     lines.write(out)
 }
 

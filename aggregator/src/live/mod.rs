@@ -29,7 +29,7 @@ pub use jobs::{Jobs, read_ahead};
 pub use nodes::Nodes;
 pub use reconcile::Reconciler;
 use spulse_proto::ingest::{
-    AssociationRow, ClusterRow, Event, LicenseRow, PartitionRow, QosRow, ReservationRow,
+    AssociationRow, ClusterRow, Event, LicenseRow, PartitionRow, QosRow, ReservationRow, Slurmdbd,
     event::Kind, gone,
 };
 pub use starts::{Arrival, Size, Starts, arrival};
@@ -135,7 +135,10 @@ impl Cluster {
             Some(Kind::Priorities(priorities)) => self.jobs.set_priorities(&priorities),
             Some(Kind::Estimates(estimates)) => self.jobs.set_estimates(estimates),
             Some(Kind::Node(row)) => self.set_node(row, changes),
-            Some(Kind::Cluster(row)) => self.settings = Arc::new(row),
+            Some(Kind::Cluster(mut row)) => {
+                row.slurmdbd = Slurmdbd::merge(self.settings.slurmdbd.as_ref(), row.slurmdbd);
+                self.settings = Arc::new(row);
+            }
             Some(Kind::Partition(row)) => {
                 // Counters start at zero, so that a rate sees the first job.
                 Arc::make_mut(&mut self.counters).partition(&row.name, event.time_ms / 1000);

@@ -1,10 +1,11 @@
-//! Slurm's `PrivateData`, as it holds for our answers. docs/security.md states these rules for users.
+//! What each viewer may see, given the words of `PrivateData` that `privacy` finds to hold.
+//! docs/security.md states these rules for users.
 
 use nix::unistd::User;
-use spulse_proto::ingest::{AssociationRow, ClusterRow, ReservationRow};
+use spulse_proto::ingest::{AssociationRow, ReservationRow};
 use tonic::Status;
 
-use super::{Query, Result};
+use super::{Query, Result, privacy::Privacy};
 use crate::{
     config::{AccessConfig, Private},
     live::Cluster,
@@ -28,9 +29,11 @@ pub enum Viewer {
 /// What a viewer may see of one cluster. Totals over the whole cluster are never secret.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Access {
-    /// Jobs, live or past, and the queue by user or account.
+    /// The jobs in the queue, and its totals by user, account or QOS.
     pub jobs: Reach,
-    /// What was used over time, by user or account. Never more than `jobs`.
+    /// Jobs' attempts and events. Never more than `jobs`.
+    pub job_history: Reach,
+    /// What was used over time, by user or account. Never more than `job_history`.
     pub usage: Reach,
     /// Single nodes as they are.
     pub nodes: Shown,
@@ -40,6 +43,7 @@ pub struct Access {
     pub partitions: Shown,
     associations: Reach,
     reservations: Reach,
+    past_reservations: Reach,
 }
 
 /// Whose rows a viewer may see.
@@ -70,7 +74,7 @@ const PERSONAL: &[Private] = &[
 ];
 
 pub(super) const ONLY_TOTALS: &str = "only totals are shown without a token, since this cluster sets PrivateData or has \
-    no controller to say that it does not; see `spulse token create --help`, or public_clusters in spulse.toml";
+    not said that it does not; see `spulse status` and `spulse token create --help`, or public_clusters in spulse.toml";
 
 impl Viewer {
     /// Whether the viewer may know that the cluster exists.
@@ -103,17 +107,11 @@ impl Access {
         cluster: &Cluster,
         config: &AccessConfig,
     ) -> Self {
-        let settings =
-            Some(&*cluster.settings).filter(|settings| **settings != ClusterRow::default());
-        let slurms = match settings {
-            Some(settings) => settings.private_data,
-            None if config.public_clusters.iter().any(|public| public == name) => 0,
-            // Nobody has said what this site keeps private, and what has been shown cannot be taken back.
-            None => u32::MAX,
-        };
-        let flags = slurms | Private::bits(&config.private_data);
+        let privacy = Privacy::new(name, &cluster.settings, config);
+        let present = privacy.of_present();
+        let history = privacy.of_history();
         let limit = match *viewer {
-            _ if flags == 0 => Reach::Everything,
+            _ if history == 0 => Reach::Everything,
             Viewer::Admin | Viewer::Token { user: None, .. } => Reach::Everything,
             Viewer::Anonymous => Reach::Totals,
             Viewer::User(uid)
@@ -121,24 +119,26 @@ impl Access {
                 user: Some(uid), ..
             } => Reach::of_user(uid, cluster),
         };
-        let under = |any: &[Private]| {
-            if flags & Private::bits(any) == 0 {
-                Reach::Everything
-            } else {
+        // The viewer's reach over something that any of `words` hides, when the words `in_force` hold.
+        let under = |in_force: u32, words: &[Private]| {
+            if words.iter().any(|word| word.is_in(in_force)) {
                 limit.clone()
+            } else {
+                Reach::Everything
             }
         };
-        let personal = |any| {
-            under(if limit == Reach::Totals {
-                PERSONAL
+        // A stranger learns no name under any personal word, whichever file has it.
+        let personal = |in_force, words| {
+            if limit == Reach::Totals {
+                under(history, PERSONAL)
             } else {
-                any
-            })
+                under(in_force, words)
+            }
         };
         // Labels then take the place of coordinators. We know no labels, so only a user's own jobs are sure to be shown.
         let by_labels =
-            cluster.settings.mcs_private_data && slurms & Private::bits(&[Private::Jobs]) != 0;
-        let of_jobs = |any| match personal(any) {
+            cluster.settings.mcs_private_data && Private::Jobs.is_in(cluster.settings.private_data);
+        let of_jobs = |in_force, words| match personal(in_force, words) {
             Reach::Own { uid, name, .. } if by_labels => Reach::Own {
                 uid,
                 name,
@@ -146,23 +146,29 @@ impl Access {
             },
             reach => reach,
         };
+        let shown = |in_force, words| Shown(under(in_force, words) == Reach::Everything);
         Access {
-            jobs: of_jobs(&[Private::Jobs]),
-            usage: of_jobs(&[Private::Jobs, Private::Usage]),
-            associations: personal(&[Private::Usage, Private::Users, Private::Accounts]),
-            reservations: under(&[Private::Reservations]),
-            nodes: Shown(under(&[Private::Nodes]) == Reach::Everything),
-            node_history: Shown(under(&[Private::Nodes, Private::Events]) == Reach::Everything),
-            partitions: Shown(under(&[Private::Partitions]) == Reach::Everything),
+            jobs: of_jobs(present, &[Private::Jobs]),
+            job_history: of_jobs(history, &[Private::Jobs]),
+            usage: of_jobs(history, &[Private::Jobs, Private::Usage]),
+            associations: personal(
+                history,
+                &[Private::Usage, Private::Users, Private::Accounts],
+            ),
+            reservations: under(present, &[Private::Reservations]),
+            past_reservations: under(history, &[Private::Reservations]),
+            nodes: shown(present, &[Private::Nodes]),
+            node_history: shown(history, &[Private::Nodes, Private::Events]),
+            partitions: shown(present, &[Private::Partitions]),
         }
     }
 
-    /// The rules for looking at a past moment.
-    pub(super) fn in_the_past(self) -> Self {
-        Access {
-            nodes: self.node_history,
-            ..self
-        }
+    /// The rules for looking at a past moment, which is history.
+    pub(super) fn in_the_past(mut self) -> Self {
+        self.jobs = self.job_history.clone();
+        self.nodes = self.node_history;
+        self.reservations = self.past_reservations.clone();
+        self
     }
 
     /// Takes out the rows that go into no total, so that no query can show them by mistake.
@@ -267,3 +273,6 @@ impl Shown {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -2,13 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, de::IntoDeserializer, de::value};
 use spulse_proto::{
     ingest::{Health, sender::Role},
     v1::Finding,
 };
 
-use super::{Query, Result, internal};
+use super::{Query, Result, internal, privacy::Privacy};
 use crate::{
     config::Private,
     model::{
@@ -37,16 +36,20 @@ impl Query {
         let place = format!("the daemon's {}", config.data_dir.display());
         let mut findings = vec![finding::disk(&place, free_mib, config.store.min_free_mib)];
         let view = self.view();
-        let mut private = Private::bits(&config.access.private_data);
-        for cluster in view.values() {
+        let for_slurmdbd = config
+            .access
+            .slurmdbd_private_data
+            .as_deref()
+            .unwrap_or_default();
+        let mut in_force = Private::bits(&config.access.private_data) | Private::bits(for_slurmdbd);
+        for (name, cluster) in &view {
             findings.extend(examine_cluster(cluster, now_ms()));
+            let privacy = Privacy::new(name, &cluster.state.settings, &config.access);
+            findings.push(privacy.finding(name));
+            in_force |= privacy.of_history();
         }
-        private |= view
-            .values()
-            .map(|cluster| cluster.state.settings.private_data)
-            .reduce(|a, b| a & b)
-            .unwrap_or(0);
-        findings.extend(privacy(slurmdbd_private_data, private));
+        // The file is that of one of the clusters, so only a word that holds for none of them is sure to be missing.
+        findings.extend(unheeded_words(slurmdbd_private_data, in_force));
         if view.values().all(|cluster| cluster.controller(0).is_none()) {
             let fix = "once slurm.conf has JobCompType=jobcomp/spulse, restart slurmctld";
             findings.push(warning("controller", "none has reported yet", fix));
@@ -55,15 +58,14 @@ impl Query {
     }
 }
 
-fn privacy(words: &[String], in_force: u32) -> Option<Finding> {
-    let missing = |word: &&String| {
-        let private: std::result::Result<Private, value::Error> =
-            Private::deserialize(word.as_str().into_deserializer());
-        private.is_ok_and(|private| in_force & Private::bits(&[private]) == 0)
-    };
-    let missing: Vec<_> = words.iter().filter(missing).collect();
+/// Compares the words of the slurmdbd.conf on the doctor's host with those that hold.
+fn unheeded_words(words: &[String], in_force: u32) -> Option<Finding> {
+    let is_missing =
+        |word: &&String| Private::named(word).is_some_and(|word| !word.is_in(in_force));
+    let missing: Vec<_> = words.iter().filter(is_missing).collect();
     let detail = format!("slurmdbd.conf keeps {missing:?} private, but Spulse shows them");
-    let fix = "add them to private_data under [access] in spulse.toml, and restart the daemon";
+    let fix = "restart slurmdbd if the file has changed; or else add them to slurmdbd_private_data under [access] \
+               in spulse.toml, and reload the daemon";
     (!missing.is_empty()).then(|| error("privacy", detail, fix))
 }
 

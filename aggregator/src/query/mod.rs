@@ -10,6 +10,7 @@ mod group;
 mod jobs;
 mod nodes;
 mod page;
+mod privacy;
 mod report;
 mod scheduler;
 mod series;

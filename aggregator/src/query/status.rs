@@ -6,8 +6,9 @@ use spulse_proto::v1::{
     ClusterStatus, NodeTotals, PartitionStatus, QueueTotals, StatusRequest, StatusResponse,
 };
 
-use super::{Query, Result, Sight, Viewer, group::totals_by};
+use super::{Query, Result, Sight, Viewer, group::totals_by, privacy::Privacy};
 use crate::{
+    config::AccessConfig,
     live::Cell,
     model::{NodeState, job_state},
 };
@@ -24,18 +25,17 @@ struct Parts<'a> {
 
 impl Query {
     pub fn status(&self, viewer: &Viewer, request: StatusRequest) -> Result<StatusResponse> {
+        let config = self.config();
+        let sights = self.sights(viewer, request.scope.as_ref())?;
+        let clusters = sights.iter().map(|sight| sight.status(&config.access));
         Ok(StatusResponse {
-            clusters: self
-                .sights(viewer, request.scope.as_ref())?
-                .iter()
-                .map(Sight::status)
-                .collect(),
+            clusters: clusters.collect(),
         })
     }
 }
 
 impl Sight {
-    pub fn status(&self) -> ClusterStatus {
+    fn status(&self, config: &AccessConfig) -> ClusterStatus {
         let parts = self.parts();
         let by_state = parts.nodes_by(|state, _| [state]);
         let mut nodes = NodeTotals::default();
@@ -69,6 +69,7 @@ impl Sight {
             cpu_load: load.cpus_busy,
             cpu_slots: load.cpus_held as u64,
             events_dropped: self.latest.record.totals.events_dropped,
+            privacy: Privacy::new(&self.name, &self.latest.state.settings, config).describe(),
         }
     }
 

@@ -13,6 +13,7 @@ mod jobs;
 mod nodes;
 mod pace;
 mod pump;
+mod slurmdbd;
 mod snapshot;
 mod sweeper;
 mod tables;
@@ -48,6 +49,7 @@ pub struct Side {
     /// Jobs whose end the hook has reported, for the sweeper to look at again.
     ended: Mutex<Vec<u32>>,
     watch: Watch,
+    slurmdbd: slurmdbd::Knowledge,
     sweep_period_ms: AtomicU64,
     /// Set by the `disable` file and by the crash guard.
     stopped: AtomicBool,
@@ -98,12 +100,14 @@ impl Side {
             snapshots: Snapshots::new(),
             ended: Mutex::default(),
             watch: Watch::default(),
+            slurmdbd: slurmdbd::Knowledge::new(settings),
             sweep_period_ms: 0.into(),
             stopped: false.into(),
             broken: false.into(),
         }));
         if let Some(controller) = side.controller {
             guard::start(side, controller);
+            slurmdbd::start(side, controller, settings, options.sacctmgr.clone());
             side.spawn_vital("spulse-pump", move || pump::run(side, controller));
             side.spawn_vital("spulse-sweep", move || sweeper::run(side, controller));
             os::spawn("spulse-stats", move || watch::run(side, controller));

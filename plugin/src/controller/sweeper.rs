@@ -7,7 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use spulse_proto::ingest::{Mark, event::Kind};
+use spulse_proto::ingest::{Mark, Slurmdbd, event::Kind};
 
 use super::{
     Side, accounting::AccountingSweep, channel::Message, jobs::JobSweep, nodes::NodeSweep,
@@ -57,6 +57,10 @@ impl Sweep<'_> {
             thread::sleep(Duration::from_millis(10));
         }
         Err(Halt::Pause)
+    }
+
+    pub fn slurmdbd(&self) -> Slurmdbd {
+        self.side.slurmdbd.get()
     }
 
     pub fn push(&self, message: Message) {
@@ -173,6 +177,7 @@ impl Sweeper {
         ];
         self.jobs.share = ALL_SHARES - others.map(Pace::used).iter().sum::<f64>();
         let sent = &mut self.sent;
+        sent.tables.slurmdbd(sweep)?;
         sent.jobs
             .look_again(mem::take(&mut *status::lock(&side.ended)));
         let (job_stamp, node_stamp) = (controller.last_job_update(), controller.last_node_update());

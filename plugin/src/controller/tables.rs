@@ -70,9 +70,18 @@ impl<Key: Hash + Eq> Table<Key> {
 
 impl TableSweep {
     pub fn cluster(&mut self, sweep: Sweep) -> Result<(), Halt> {
-        let row = sweep.controller.cluster()?;
+        let row = sweep.controller.cluster(sweep.slurmdbd())?;
         let changed = self.cluster.replace(row.clone()).as_ref() != Some(&row);
         sweep.emit(changed.then_some(Kind::Cluster(row)))
+    }
+
+    /// Sends slurmdbd's answer as soon as it has changed. It costs no lock otherwise.
+    pub fn slurmdbd(&mut self, sweep: Sweep) -> Result<(), Halt> {
+        let sent = self.cluster.as_ref().and_then(|row| row.slurmdbd.as_ref());
+        if sent == Some(&sweep.slurmdbd()) {
+            return Ok(());
+        }
+        self.cluster(sweep)
     }
 
     pub fn small(&mut self, sweep: Sweep, mut tables: Tables) -> Result<(), Halt> {

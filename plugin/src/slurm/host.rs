@@ -126,6 +126,9 @@ pub struct Settings {
     pub parameters: String,
     pub state_folder: PathBuf,
     pub plugin_folders: String,
+    /// These two are read only from the major release that we were built for.
+    pub conf_file: PathBuf,
+    pub has_slurmdbd: bool,
 }
 
 impl Settings {
@@ -144,6 +147,10 @@ impl Settings {
                 parameters: text((*conf).job_comp_params),
                 state_folder: text((*conf).state_save_location).into(),
                 plugin_folders: text((*conf).plugindir),
+                conf_file: text((*conf).slurm_conf).into(),
+                has_slurmdbd: text((*conf).accounting_storage_type)
+                    .to_lowercase()
+                    .contains("slurmdbd"),
             }
         }
     }

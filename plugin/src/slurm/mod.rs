@@ -11,6 +11,7 @@
 
 pub mod accounting;
 pub mod api;
+pub mod command;
 pub mod crash;
 mod entry;
 mod host;

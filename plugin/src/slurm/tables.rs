@@ -1,6 +1,6 @@
 //! Reading the small tables: settings, partitions, reservations and licences.
 
-use spulse_proto::ingest::{ClusterRow, LicenseRow, PartitionRow, ReservationRow};
+use spulse_proto::ingest::{ClusterRow, LicenseRow, PartitionRow, ReservationRow, Slurmdbd};
 
 use super::{
     Controller, Halt, Lock, Release,
@@ -47,7 +47,7 @@ pub(super) fn partition_state(state: u16) -> &'static str {
 }
 
 impl Controller {
-    pub fn cluster(&self) -> Result<ClusterRow, Halt> {
+    pub fn cluster(&self, slurmdbd: Slurmdbd) -> Result<ClusterRow, Halt> {
         let _lock = self.lock::<()>(Levels::Scheduler(sys::slurmctld_lock_t {
             conf: READ_LOCK,
             ..Default::default()
@@ -70,6 +70,7 @@ impl Controller {
                     .next()
                     .is_some_and(|common| common.contains("privatedata")),
                 polled: !self.layout.ok(),
+                slurmdbd: Some(slurmdbd),
             })
         }
     }

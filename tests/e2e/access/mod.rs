@@ -4,6 +4,7 @@ mod http;
 mod limits;
 mod private;
 mod remote;
+mod slurmdbd;
 
 use std::{
     fs::File,

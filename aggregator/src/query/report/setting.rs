@@ -132,7 +132,7 @@ impl<'a> Setting<'a> {
     /// For showing single jobs, which a site may allow where it hides usage.
     pub fn for_jobs(self) -> Self {
         Setting {
-            reach: |access| access.jobs,
+            reach: |access| access.job_history,
             ..self
         }
     }
