@@ -54,6 +54,30 @@ impl Query {
         })
     }
 
+    /// The latest attempts that an id names, newest first, of whichever jobs have had it. They include those that
+    /// are running, but no job that Slurm still holds as waiting.
+    pub fn attempts_with_id(
+        &self,
+        viewer: &Viewer,
+        clusters: &[String],
+        id: JobId,
+    ) -> Result<history::Page> {
+        let mut setting = Setting::new(self, viewer, None)?.for_jobs();
+        setting.job = Some(id);
+        if !clusters.is_empty() {
+            setting
+                .filters
+                .push(history::Filter::of("cluster", clusters));
+        }
+        let query = history::Query {
+            job: Some(id),
+            ..setting.query()
+        };
+        setting.open(Unended::Started, |history| {
+            history.list(&query, "submit", 0, LARGEST_PAGE as usize)
+        })
+    }
+
     /// Stops early if `send` says so.
     pub fn export(
         &self,
@@ -90,7 +114,7 @@ impl Query {
     }
 }
 
-fn attempt_message(a: Attempt) -> v1::Attempt {
+pub fn attempt_message(a: Attempt) -> v1::Attempt {
     let seconds = |ms: u64| ms as f64 / 1000.0;
     let waited = a.waited.into_iter().flat_map(|w| {
         [
