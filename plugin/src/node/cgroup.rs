@@ -44,21 +44,31 @@ pub struct Memory {
 
 /// The step's paths, which may differ between hierarchies, given the `/proc/PID/cgroup` of one of its tasks or of its slurmstepd.
 pub fn of_step(memberships: &str, job_id: u32, step_id: u32) -> Vec<String> {
-    let (job, step) = (
-        format!("job_{job_id}"),
-        format!("step_{}", StepUsage::step_name(step_id)),
-    );
-    let paths = memberships.lines().filter_map(|line| {
-        let parts: Vec<_> = line.splitn(3, ':').nth(2)?.split('/').collect();
+    let job = format!("job_{job_id}");
+    let plain_step = format!("step_{}", StepUsage::step_name(step_id));
+    // A component of a heterogeneous step has its number added, as in `step_0+1`.
+    let is_step = |folder: &str| folder.split('+').next() == Some(&*plain_step);
+
+    let mut job_paths = BTreeSet::new();
+    let mut step = &*plain_step;
+    for line in memberships.lines() {
+        let path = line.splitn(3, ':').nth(2).unwrap_or_default();
+        let parts: Vec<_> = path.split('/').collect();
+        let step_below = |index: usize| parts.get(index + 1).copied().filter(|next| is_step(next));
         // From 26.05 a job's folder is named by its SLUID. The whole cluster may be running inside another's job.
         let is_job = |index: usize| {
-            let by_sluid = parts[index].len() == 14 && parts[index].starts_with('s');
-            parts[index] == job || by_sluid && parts.get(index + 1) == Some(&&*step)
+            let is_sluid = parts[index].len() == 14 && parts[index].starts_with('s');
+            parts[index] == job || is_sluid && step_below(index).is_some()
         };
-        let index = (0..parts.len()).rfind(|&index| is_job(index))?;
-        Some(format!("{}/{step}", parts[..=index].join("/")))
-    });
-    paths.collect::<BTreeSet<_>>().into_iter().collect()
+        if let Some(index) = (0..parts.len()).rfind(|&index| is_job(index)) {
+            job_paths.insert(parts[..=index].join("/"));
+            step = step_below(index).unwrap_or(step);
+        }
+    }
+    job_paths
+        .iter()
+        .map(|job| format!("{job}/{step}"))
+        .collect()
 }
 
 impl Cgroup {
@@ -198,6 +208,16 @@ mod tests {
                 "4:memory:/\n6:freezer:/slurm/uid_5/job_7\n0::/".into(),
                 1,
                 Some("/slurm/uid_5/job_7/step_1".into()),
+            ),
+            (
+                format!("0::{scope}/job_7/step_0+1/user/task_0"),
+                0,
+                Some(format!("{scope}/job_7/step_0+1")),
+            ),
+            (
+                "4:memory:/slurm/uid_5/job_7\n6:freezer:/slurm/uid_5/job_7/step_3+0".into(),
+                3,
+                Some("/slurm/uid_5/job_7/step_3+0".into()),
             ),
             ("0::/system.slice/slurmd.service".into(), 0, None),
             (format!("0::{scope}/job_70/step_0/user/task_0"), 0, None),

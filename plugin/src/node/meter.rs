@@ -27,6 +27,9 @@ pub struct Meter {
     pub reported_ms: i64,
     #[prost(uint64, tag = "7")]
     reported_cpu_us: u64,
+    /// It is an extern step, and a process has been seen in it that Slurm did not start.
+    #[prost(bool, tag = "8")]
+    pub has_adopted: bool,
 }
 
 impl Meter {
@@ -81,6 +84,17 @@ impl Meter {
         gpu.peak_memory_bytes = gpu.peak_memory_bytes.max(share.memory_bytes);
         gpu.devices = gpu.devices.max(share.devices);
         self.count_gpu_until(now_ms);
+    }
+
+    /// For a step that was not expected to use GPUs. Its figures begin when it is first seen on one.
+    pub fn unexpected_gpu(&mut self, share: Share, now_ms: i64) {
+        if self.usage.gpu.is_none() {
+            if share.devices == 0 {
+                return;
+            }
+            self.gpu_ms = now_ms;
+        }
+        self.gpu(share, now_ms);
     }
 
     fn count_gpu_until(&mut self, time_ms: i64) {
@@ -198,6 +212,22 @@ mod tests {
             10,
             "a cached file that was mapped between samples"
         );
+    }
+
+    #[test]
+    fn a_step_that_was_not_expected_on_a_gpu_counts_from_when_it_is_seen_there() {
+        let on = |devices| Share {
+            load: Some(devices as f32),
+            memory_bytes: 0,
+            devices,
+        };
+        let mut meter = Meter::new(StepUsage::default());
+        meter.unexpected_gpu(on(0), 1000);
+        assert_eq!(meter.usage.gpu, None);
+        meter.unexpected_gpu(on(1), 60_000);
+        meter.unexpected_gpu(on(1), 62_000);
+        meter.unexpected_gpu(on(0), 64_000);
+        assert_eq!(meter.usage.gpu.unwrap().busy_ms, Some(2000));
     }
 
     #[test]

@@ -8,6 +8,7 @@ pub mod agent;
 mod cgroup;
 pub mod gpu;
 mod meter;
+mod namespace;
 mod note;
 mod processes;
 pub mod step;

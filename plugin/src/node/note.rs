@@ -18,8 +18,10 @@ pub struct Note {
     /// Whose step it is and, once it is over, how it ended.
     #[prost(message, required, tag = "1")]
     pub step: StepUsage,
+    /// As slurmstepd sees it, which in a PID namespace is not the host's number.
     #[prost(int32, tag = "2")]
     pub stepd_pid: i32,
+    /// 0 in a PID namespace, since the session began outside.
     #[prost(int32, tag = "3")]
     pub session: i32,
     /// The job's cores on this node, where `step` has no CPUs.

@@ -8,7 +8,7 @@ use std::{
 use foldhash::{HashMap, HashSet};
 use spulse_proto::ingest::Consumed;
 
-use super::{field, read};
+use super::{field, namespace, read};
 use crate::slurm::process::thread_time;
 
 /// /proc counts in hundredths of a second, whatever the kernel's own tick.
@@ -24,9 +24,12 @@ pub struct Census {
 /// One step's processes.
 #[derive(Default)]
 pub struct Family {
+    /// On the host. 0 if it is not known.
     pub stepd_pid: i32,
-    /// slurmstepd starts a session, which orphans stay in.
+    /// slurmstepd starts a session, which orphans stay in. 0 if it is not known.
     pub session: i32,
+    /// The extern step holds the job's namespaces, and the ssh sessions that pam_slurm_adopt moves into it.
+    pub is_extern: bool,
     pub cgroups: Vec<String>,
     /// Parents before their children.
     members: Vec<Process>,
@@ -79,6 +82,9 @@ impl Census {
                     .map(|id| (id, index)),
             );
         }
+        // 0 means unknown here, but it is also the session of every kernel thread and the parent of init.
+        by_pid.remove(&0);
+        by_session.remove(&0);
         // A step's first processes may have been seen before its note.
         self.strangers
             .retain(|pid, session| pids.contains(pid) && !by_session.contains_key(session));
@@ -92,7 +98,10 @@ impl Census {
                 .get(&process.parent)
                 .or(by_session.get(&process.session))
                 .copied();
-            match related.or_else(|| by_cgroup(&process, families)) {
+            let family = related
+                .or_else(|| by_cgroup(&process, families))
+                .filter(|&index| !families[index].is_namespace_init(&process));
+            match family {
                 Some(index) => {
                     by_pid.insert(process.pid, index);
                     families[index].members.push(process);
@@ -119,7 +128,24 @@ fn by_cgroup(process: &Process, families: &[&mut Family]) -> Option<usize> {
         .position(|family| family.cgroups.iter().any(|cgroup| holds(cgroup)))
 }
 
+/// The session of a process on the host.
+pub fn session_of(pid: i32) -> Option<i32> {
+    Process::read(pid).map(|process| process.session)
+}
+
 impl Family {
+    /// Whether this is the first process of the job's PID namespace, which the extern step starts. It reaps every other
+    /// step's slurmstepd, so its totals would count those steps a second time.
+    fn is_namespace_init(&self, process: &Process) -> bool {
+        self.is_extern && process.parent == self.stepd_pid && namespace::is_init(process.pid)
+    }
+
+    /// Whether this is an extern step with processes besides those that slurmstepd starts to hold it open.
+    pub fn has_adopted(&self) -> bool {
+        let is_adopted = |member: &Process| member.parent != self.stepd_pid;
+        self.is_extern && self.members.iter().any(is_adopted)
+    }
+
     pub fn contains(&self, pid: i32) -> bool {
         self.members.iter().any(|member| member.pid == pid)
     }
@@ -285,6 +311,13 @@ mod tests {
             (process.own.cpu_us(), process.total.cpu_us()),
             (3_200_000, 3_250_000)
         );
+    }
+
+    #[test]
+    fn a_step_of_unknown_pid_and_session_gets_no_kernel_threads() {
+        let mut family = Family::default();
+        Census::default().take(&mut [&mut family]);
+        assert_eq!(family.members.len(), 0);
     }
 
     proptest! {

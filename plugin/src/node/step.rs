@@ -4,6 +4,7 @@
 //! have other mounts and no children. So the note is opened in `begin`, and the children's totals are read in `end`.
 
 use std::{
+    ffi::CStr,
     fs::File,
     io::{self, Write},
     os::unix::fs::OpenOptionsExt,
@@ -11,7 +12,7 @@ use std::{
 };
 
 use prost::Message;
-use spulse_proto::ingest::{StepUsage, step_usage::State};
+use spulse_proto::ingest::{Asked, StepUsage, step_usage::State};
 
 use super::{
     cgroup::{self, Cgroup, Reading},
@@ -87,6 +88,7 @@ fn describe(spank: &Spank) -> Option<Note> {
         step.job_cpus = spank.step_cpus().unwrap_or(0).into();
         step.array_task_id = spank.array_task_id().filter(|&task| task < NO_TASK);
         step.array_job_id = step.array_task_id.and(spank.array_job_id()).unwrap_or(0);
+        step.asked = Some(asked(spank));
     }
     Some(Note {
         step,
@@ -95,9 +97,22 @@ fn describe(spank: &Spank) -> Option<Note> {
         cores: count(&spank.job_cores()),
         has_gpus: [c"SLURM_GPUS_ON_NODE", c"SLURM_SHARDS_ON_NODE"]
             .iter()
-            .any(|name| spank.has_variable(name)),
+            .any(|name| spank.variable(name).is_some()),
         ..Note::default()
     })
+}
+
+/// SPANK has no items for these. Its `S_STEP_CPUS_PER_TASK` is all of the node's CPUs in a batch step.
+fn asked(spank: &Spank) -> Asked {
+    let number = |name: &CStr| -> u32 {
+        let text = spank.variable(name).unwrap_or_default();
+        text.parse().unwrap_or(0)
+    };
+    Asked {
+        tasks: number(c"SLURM_NTASKS"),
+        cpus_per_task: number(c"SLURM_CPUS_PER_TASK"),
+        memory_per_cpu_mib: number(c"SLURM_MEM_PER_CPU").into(),
+    }
 }
 
 /// The length of a list such as `0-3,8`.
@@ -115,9 +130,11 @@ fn create(slurmd: &Slurmd, note: &Note) -> io::Result<File> {
         return Err(io::Error::other("its disk is nearly full"));
     }
     let folder = note::folder(slurmd);
+    // Two jobs' slurmstepd can have the same pid, each in its own PID namespace.
     let path = folder.join(format!(
-        "{}-{}.{}",
+        "{}-{}-{}.{}",
         note.step.start_ms,
+        note.step.job_id,
         note.stepd_pid,
         note::EXTENSION
     ));

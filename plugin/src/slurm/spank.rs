@@ -146,19 +146,16 @@ impl Spank {
         }
     }
 
-    pub fn has_variable(&self, name: &CStr) -> bool {
+    /// A variable of the job's environment. `None` if it is unset, or longer than a number can be.
+    pub fn variable(&self, name: &CStr) -> Option<String> {
         type Get = unsafe extern "C" fn(*mut c_void, *const c_char, *mut c_char, c_int) -> c_int;
         let mut value = [0; 64];
-        // SAFETY: it writes no more than the length given.
+        // SAFETY: it writes no more than the length given, and ends the text with NUL when it reports success.
         unsafe {
-            find::<Get>(c"spank_getenv").is_some_and(|get| {
-                get(
-                    self.0,
-                    name.as_ptr(),
-                    value.as_mut_ptr(),
-                    value.len() as c_int,
-                ) == 0
-            })
+            let get = find::<Get>(c"spank_getenv")?;
+            let length = value.len() as c_int;
+            let status = get(self.0, name.as_ptr(), value.as_mut_ptr(), length);
+            (status == 0).then(|| text(value.as_ptr()))
         }
     }
 

@@ -4,6 +4,7 @@ use std::{
     fs,
     os::unix::fs::symlink,
     path::{Path, PathBuf},
+    sync::atomic::{AtomicU32, Ordering},
 };
 
 use spulse_tests::Sandbox;
@@ -19,6 +20,8 @@ impl Cgroups {
             fs::read_to_string("/proc/self/cgroup").unwrap(),
             Cgroups(Vec::new()),
         );
+        static MADE: AtomicU32 = AtomicU32::new(0);
+        let number = MADE.fetch_add(1, Ordering::Relaxed);
         for controller in CONTROLLERS {
             let is_it = |line: &&str| {
                 line.split(':')
@@ -29,7 +32,7 @@ impl Cgroups {
             };
             let path = own.lines().find(is_it)?.splitn(3, ':').nth(2)?;
             let folder = format!(
-                "/sys/fs/cgroup/{controller}{path}/spulse-test-{}",
+                "/sys/fs/cgroup/{controller}{path}/spulse-test-{}-{number}",
                 std::process::id()
             );
             fs::create_dir(&folder).ok()?;

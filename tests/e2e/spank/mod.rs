@@ -1,6 +1,7 @@
 //! The SPANK side: what jobs really used, and that measuring it changes no job.
 
 mod cgroups;
+mod containment;
 mod known;
 
 use serde_json::Value;

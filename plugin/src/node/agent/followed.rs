@@ -11,7 +11,14 @@ use prost::Message;
 use spulse_proto::ingest::{StepUsage, step_usage::State};
 
 use crate::{
-    node::{cgroup::Cgroup, meter::Meter, note::Note, processes::Family},
+    node::{
+        cgroup::Cgroup,
+        gpu::{self, Device},
+        meter::Meter,
+        namespace,
+        note::Note,
+        processes::{self, Family},
+    },
     slurm::spank::Slurmd,
     status::{self, now_ms},
 };
@@ -73,10 +80,20 @@ impl Followed {
                     ..step.note.step.clone()
                 })
             });
-        (step.family.stepd_pid, step.family.session) = (step.note.stepd_pid, step.note.session);
+        (step.family.stepd_pid, step.family.session) = step.stepd_on_host().unwrap_or((0, 0));
+        step.family.is_extern = step.note.step.step_id == StepUsage::EXTERN;
         step.family.orphaned = step.meter.orphaned;
         step.refresh();
         Some(step)
+    }
+
+    /// slurmstepd's pid and session, in the host's numbers. `None` if it was in a PID namespace and has gone.
+    fn stepd_on_host(&self) -> Option<(i32, i32)> {
+        if self.note.session != 0 {
+            return Some((self.note.stepd_pid, self.note.session));
+        }
+        let pid = namespace::host_pid(self.file.as_ref()?, self.note.stepd_pid)?;
+        Some((pid, processes::session_of(pid)?))
     }
 
     /// Reads what slurmstepd has added, and learns whether it is still there.
@@ -110,11 +127,27 @@ impl Followed {
         self.file.is_none()
     }
 
-    pub fn has_gpus(&self) -> bool {
-        self.note.has_gpus
+    /// Whether the driver should be asked on this step's account. Slurm tells an extern step nothing of the job's
+    /// GPUs, though the ssh sessions in it can use them.
+    pub fn may_use_gpus(&self) -> bool {
+        self.note.has_gpus || self.meter.usage.gpu.is_some() || self.family.has_adopted()
+    }
+
+    pub fn sample_gpus(&mut self, devices: &[Device]) {
+        let share = gpu::share(devices, |pid| self.family.contains(pid));
+        if self.note.has_gpus {
+            self.meter.gpu(share, now_ms());
+        } else {
+            self.meter.unexpected_gpu(share, now_ms());
+        }
     }
 
     pub fn sample(&mut self) {
+        if self.family.has_adopted() && !self.meter.has_adopted {
+            self.meter.has_adopted = true;
+            // From Slurm 25.05, some of an extern step's version 1 cgroups are made only for its first process.
+            self.cgroup = Cgroup::find(&self.note.cgroups);
+        }
         let Self { meter, family, .. } = self;
         let reading = self.cgroup.as_ref().map(Cgroup::read).unwrap_or_default();
         meter.cgroup(reading);
@@ -136,7 +169,7 @@ impl Followed {
 
     /// Its figures so far, which are saved for the next agent.
     pub fn report(&mut self, path: &Path) -> StepUsage {
-        let report = self.meter.report();
+        let report = self.figures();
         self.meter.orphaned = self.family.orphaned;
         if report.consumed.is_some() {
             let _ = fs::write(path.with_extension(SAVED), self.meter.encode_to_vec());
@@ -148,7 +181,21 @@ impl Followed {
         self.meter
             .consumed(self.family.finish(self.note.reaped.unwrap_or_default()));
         self.meter.finish(&self.note);
-        self.meter.report()
+        self.figures()
+    }
+
+    fn figures(&mut self) -> StepUsage {
+        let mut usage = self.meter.report();
+        // From Slurm 25.05 an empty extern step may have no cgroup that counts CPU time. Its other cgroups show that
+        // nothing ran in it, so there is nothing that sampling could have missed.
+        let is_known_empty = self.family.is_extern
+            && !self.note.cgroups.is_empty()
+            && !self.meter.has_adopted
+            && usage.state() != State::Lost;
+        if is_known_empty {
+            usage.sampled = false;
+        }
+        usage
     }
 }
 
@@ -158,4 +205,46 @@ pub fn remove(path: &Path) -> bool {
     fs::remove_file(path)
         .err()
         .is_none_or(|error| error.kind() == ErrorKind::NotFound)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Whether a step that ended in this state, with only a freezer cgroup, is reported as a lower bound.
+    fn is_lower_bound(step_id: u32, state: State, has_adopted: bool) -> bool {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("1.step");
+        let note = Note {
+            step: StepUsage {
+                step_id,
+                state: state.into(),
+                ..StepUsage::default()
+            },
+            stepd_pid: i32::MAX,
+            session: i32::MAX,
+            cgroups: vec!["/slurm/uid_5/job_7/step_extern".into()],
+            ..Note::default()
+        };
+        fs::write(&path, note.encode_to_vec()).unwrap();
+        let slurmd = Slurmd {
+            node: "n1".into(),
+            spool_folder: folder.path().into(),
+            threads_per_core: 1,
+        };
+        let mut step = Followed::open(&path, &slurmd).unwrap();
+        step.meter.has_adopted = has_adopted;
+        step.finish().sampled
+    }
+
+    #[test]
+    fn an_empty_extern_step_does_not_make_its_job_a_lower_bound() {
+        assert!(!is_lower_bound(StepUsage::EXTERN, State::Ended, false));
+        assert!(is_lower_bound(StepUsage::EXTERN, State::Ended, true));
+        assert!(
+            is_lower_bound(StepUsage::EXTERN, State::Running, false),
+            "it was lost"
+        );
+        assert!(is_lower_bound(StepUsage::BATCH, State::Ended, false));
+    }
 }

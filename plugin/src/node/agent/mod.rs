@@ -257,18 +257,11 @@ impl Agent {
 
     fn sample_gpus(&mut self) {
         if let Some(devices) = self.probe.answer() {
-            for step in self
-                .running
-                .values_mut()
-                .filter(|step| step.has_gpus() && !step.is_over())
-            {
-                step.meter.gpu(
-                    gpu::share(&devices, |pid| step.family.contains(pid)),
-                    now_ms(),
-                );
+            for step in self.running.values_mut().filter(|step| !step.is_over()) {
+                step.sample_gpus(&devices);
             }
         }
-        if let Some(age) = self.youngest(Followed::has_gpus) {
+        if let Some(age) = self.youngest(Followed::may_use_gpus) {
             self.probe
                 .ask((age / 50).clamp(GPU_PERIODS.0, GPU_PERIODS.1));
         }
