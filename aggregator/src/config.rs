@@ -96,6 +96,8 @@ pub struct LimitsConfig {
     pub running_queries: NonZeroU32,
     pub waiting_queries: u32,
     pub exports: u32,
+    pub unread_answers_mib: NonZeroU32,
+    pub unread_answer_seconds: NonZeroU32,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -201,6 +203,8 @@ impl Default for LimitsConfig {
             running_queries: NonZeroU32::new(4).expect("not zero"),
             waiting_queries: 1024,
             exports: 8,
+            unread_answers_mib: NonZeroU32::new(512).expect("not zero"),
+            unread_answer_seconds: NonZeroU32::new(300).expect("not zero"),
         }
     }
 }

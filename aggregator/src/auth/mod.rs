@@ -15,7 +15,7 @@ use tonic::Status;
 
 use crate::{
     config::Config,
-    limit::{Call, Limits, Seat},
+    limit::{Call, Lane, Limits, Seat},
     query::Viewer,
 };
 
@@ -113,12 +113,16 @@ impl Gate {
             .transpose()
     }
 
-    /// Counts a call against its caller's limit.
-    pub fn call(&self, caller: &Caller) -> Result<Call, Status> {
+    /// Counts a call against its caller's limits. `lane` is where its queries wait, unless an administrator calls.
+    pub fn call(&self, caller: &Caller, lane: Lane) -> Result<Call, Status> {
         let call = if caller.is_sender() {
-            Call::default()
+            Call::unlimited()
+        } else if matches!(caller.viewer(), Ok(Viewer::Admin)) {
+            // The link that `spulse serve` prints on a terminal.
+            let name = caller.to_string();
+            self.limits.call(&name, Lane::Administrators)?
         } else {
-            self.limits.call(&caller.to_string())?
+            self.limits.call(&caller.to_string(), lane)?
         };
         Ok(match caller {
             Caller::Token(token, _) => call.until(token.clone().revoked()),

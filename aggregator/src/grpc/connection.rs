@@ -23,7 +23,7 @@ use tower::ServiceExt;
 
 use crate::{
     auth::{Caller, Gate, Tls, in_scheme},
-    limit::{Call, Place, Seat, Source},
+    limit::{Call, Lane, Place, Seat, Source},
 };
 
 /// Past this a client holds its calls back. Readers meet the limit on open calls first, which says why.
@@ -110,25 +110,21 @@ impl Connection {
     async fn answer(&self, request: Request<Incoming>) -> Result<Response<Body>, Status> {
         let caller = self.identify(request.headers()).await?;
         self.sit(&caller)?;
-        let call = self.server.gate.call(&caller)?;
+        let call = self.server.gate.call(&caller, Lane::Visitors)?;
         let mut request = request.map(|body| match &caller {
             // A sender that reads no answers would never meet the end of those.
-            Caller::Token(token, _) => Call::default()
+            Caller::Token(token, _) => Call::unlimited()
                 .until(token.clone().revoked())
                 .guard(Body::new(body)),
             _ => Body::new(body),
         });
         request.extensions_mut().insert(caller);
-        request.extensions_mut().insert(call.turns.clone());
         let routes = self.server.routes.clone();
-        Ok(call
-            .answer(async {
-                routes
-                    .oneshot(request)
-                    .await
-                    .unwrap_or_else(|never| match never {})
-            })
-            .await)
+        let handler = async {
+            let Ok(response) = routes.oneshot(request).await;
+            response
+        };
+        call.answer(self.place.closer(), handler).await
     }
 
     async fn identify(&self, headers: &HeaderMap) -> Result<Caller, Status> {

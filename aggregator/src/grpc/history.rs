@@ -1,16 +1,18 @@
 use std::ops::ControlFlow;
 
 use spulse_proto::v1::{history_server::History, *};
-use tokio::sync::mpsc;
-use tokio_stream::wrappers::ReceiverStream;
-use tonic::{Request, Response, Status};
+use tokio::runtime::Handle;
+use tonic::Request;
 
-use super::{Reply, Service};
-use crate::query::Query;
+use super::{
+    Reply, Service,
+    stream::{PartStream, stream},
+};
+use crate::{limit::run_for_caller, query::Query};
 
 #[tonic::async_trait]
 impl History for Service {
-    type ExportAttemptsStream = ReceiverStream<Result<ExportAttemptsResponse, Status>>;
+    type ExportAttemptsStream = PartStream<ExportAttemptsResponse>;
 
     async fn get_report(&self, request: Request<ReportRequest>) -> Reply<ReportResponse> {
         self.answer(request, Query::report).await
@@ -38,19 +40,23 @@ impl History for Service {
         let (viewer, query) = (self.callers.viewer(&request)?, self.query.clone());
         // A reader that stalls keeps a thread, a block and a snapshot.
         let permit = self.gate.export(self.callers.of(&request)?)?;
-        let (responses, stream) = mpsc::channel(1);
+        let runtime = Handle::current();
         // It waits for its reader, so it takes none of the turns that other queries share.
-        tokio::task::spawn_blocking(move || {
-            let _permit = permit;
-            let send = |part| {
-                responses
-                    .blocking_send(Ok(part))
-                    .map_or(ControlFlow::Break(()), ControlFlow::Continue)
-            };
-            if let Err(status) = query.export(&viewer, request.into_inner(), send) {
-                let _ = responses.blocking_send(Err(status));
-            }
-        });
-        Ok(Response::new(ReceiverStream::new(stream)))
+        Ok(stream(|parts| {
+            run_for_caller(move || {
+                let _permit = permit;
+                let mut sent = Ok(());
+                query.export(&viewer, request.into_inner(), |part| {
+                    if sent.is_ok() {
+                        sent = runtime.block_on(parts.send(part));
+                    }
+                    match sent {
+                        Ok(()) => ControlFlow::Continue(()),
+                        Err(_) => ControlFlow::Break(()),
+                    }
+                })?;
+                sent
+            })
+        }))
     }
 }

@@ -1,15 +1,16 @@
 use spulse_proto::v1::{live_server::Live, *};
-use tokio::sync::mpsc;
-use tokio_stream::wrappers::ReceiverStream;
-use tonic::{Request, Response, Status};
+use tonic::Request;
 
-use super::{Reply, Service};
-use crate::{limit::OwnTurns, query::Query};
+use super::{
+    Reply, Service,
+    stream::{PartStream, stream},
+};
+use crate::query::Query;
 
 #[tonic::async_trait]
 impl Live for Service {
-    type StreamJobLinesStream = ReceiverStream<Result<JobLines, Status>>;
-    type StreamEventsStream = ReceiverStream<Result<StreamEventsResponse, Status>>;
+    type StreamJobLinesStream = PartStream<JobLines>;
+    type StreamEventsStream = PartStream<StreamEventsResponse>;
 
     async fn get_status(&self, request: Request<StatusRequest>) -> Reply<StatusResponse> {
         self.answer(request, Query::status).await
@@ -46,19 +47,17 @@ impl Live for Service {
         &self,
         request: Request<ListJobsRequest>,
     ) -> Reply<Self::StreamJobLinesStream> {
-        let (viewer, turns, query) = (
-            self.callers.viewer(&request)?,
-            turns_of(&request),
-            self.query.clone(),
-        );
+        let viewer = self.callers.viewer(&request)?;
+        let query = self.query.clone();
         let mut request = request.into_inner();
         Ok(stream(|pages| async move {
             loop {
                 let (viewer, asked) = (viewer.clone(), request.clone());
-                let (lines, token) = turns
-                    .run(query.run(move |query| query.job_lines(&viewer, asked)))
+                let (lines, token) = query
+                    .run(move |query| query.job_lines(&viewer, asked))
                     .await?;
-                if pages.send(Ok(lines)).await.is_err() || token.is_empty() {
+                pages.send(lines).await?;
+                if token.is_empty() {
                     return Ok(());
                 }
                 request.page_token = token;
@@ -74,102 +73,20 @@ impl Live for Service {
         &self,
         request: Request<StreamEventsRequest>,
     ) -> Reply<Self::StreamEventsStream> {
-        let (viewer, turns, query) = (
-            self.callers.viewer(&request)?,
-            turns_of(&request),
-            self.query.clone(),
-        );
+        let viewer = self.callers.viewer(&request)?;
+        let query = self.query.clone();
         let mut cursor = query.events(&viewer, request.into_inner())?;
         Ok(stream(|responses| async move {
             loop {
                 let response;
-                (response, cursor) = turns
-                    .run(query.run(move |_| Ok((cursor.read()?, cursor))))
-                    .await?;
+                (response, cursor) = query.run(move |_| Ok((cursor.read()?, cursor))).await?;
                 match response {
                     Some(response) if response.events.is_empty() => {}
-                    Some(response) => drop(responses.send(Ok(response)).await),
+                    Some(response) => responses.send(response).await?,
                     None if cursor.more().await => {}
                     None => return Ok(()),
                 }
             }
         }))
-    }
-}
-
-fn turns_of<T>(request: &Request<T>) -> OwnTurns {
-    request.extensions().get().cloned().unwrap_or_default()
-}
-
-/// What `work` sends, and then its error. It is dropped if the caller goes away.
-fn stream<T: Send + 'static, F: Future<Output = Result<(), Status>> + Send + 'static>(
-    work: impl FnOnce(mpsc::Sender<Result<T, Status>>) -> F,
-) -> Response<ReceiverStream<Result<T, Status>>> {
-    let (responses, stream) = mpsc::channel(2);
-    let work = work(responses.clone());
-    tokio::spawn(async move {
-        tokio::select! {
-            () = responses.closed() => {}
-            result = work => if let Err(status) = result {
-                let _ = responses.send(Err(status)).await;
-            }
-        }
-    });
-    Response::new(ReceiverStream::new(stream))
-}
-
-#[cfg(test)]
-mod tests {
-    use std::{
-        future::pending,
-        task::{Context, Waker},
-    };
-
-    use tokio_stream::StreamExt;
-
-    use super::*;
-    use crate::{
-        auth::{Caller, Gate},
-        grpc::Callers,
-        ingest::tests::open,
-    };
-
-    #[test]
-    fn a_stream_waits_while_its_caller_uses_all_of_their_turns() {
-        let dir = tempfile::tempdir().unwrap();
-        let (engine, caller) = (open(dir.path(), |_| {}), Caller::User(70_001));
-        let (query, gate) = (engine.query.clone(), Gate::new(&engine.query.config()));
-        let turns = gate.call(&caller).unwrap().turns;
-        let mut busy = [(); 2].map(|()| Box::pin(turns.run(pending::<()>())));
-        busy.iter_mut()
-            .for_each(|query| _ = query.as_mut().poll(&mut Context::from_waker(Waker::noop())));
-        let service = Service {
-            query,
-            ingest: engine.ingest.clone(),
-            gate,
-            callers: Callers,
-        };
-        let mut request = Request::new(ListJobsRequest::default());
-        request.extensions_mut().insert(caller);
-        request.extensions_mut().insert(turns.clone());
-        tokio::runtime::Builder::new_current_thread()
-            .build()
-            .unwrap()
-            .block_on(async {
-                let mut pages = service
-                    .stream_job_lines(request)
-                    .await
-                    .unwrap()
-                    .into_inner();
-                for _ in 0..20 {
-                    assert!(
-                        service.query.run(|_| Ok(())).await.is_ok(),
-                        "others are answered meanwhile"
-                    );
-                }
-                assert!(pages.as_ref().is_empty());
-                drop(busy);
-                assert!(pages.next().await.unwrap().is_ok());
-            });
     }
 }

@@ -8,6 +8,7 @@ mod history;
 mod import;
 mod ingest;
 mod live;
+mod stream;
 mod tokens;
 mod usage;
 

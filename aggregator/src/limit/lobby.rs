@@ -34,6 +34,16 @@ pub struct Place {
     evicted: Arc<Notify>,
 }
 
+/// Closes one connection, whether or not it is still in the lobby.
+#[derive(Clone)]
+pub struct Closer(Arc<Notify>);
+
+impl Closer {
+    pub fn close(&self) {
+        self.0.notify_one();
+    }
+}
+
 impl Lobby {
     pub fn new(size: u32) -> Self {
         Lobby(Arc::new(Mutex::new(Room {
@@ -89,12 +99,16 @@ impl Room {
 }
 
 impl Place {
-    /// Serves a connection until it ends or has to make room.
+    /// Serves a connection until it ends, has to make room, or is closed by its [`Closer`].
     pub async fn hold(&self, connection: impl Future) {
         tokio::select! {
             _ = connection => {}
             () = self.evicted.notified() => {}
         }
+    }
+
+    pub fn closer(&self) -> Closer {
+        Closer(self.evicted.clone())
     }
 
     /// The connection has a seat now, and no longer has to make room.

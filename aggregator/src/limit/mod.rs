@@ -1,19 +1,30 @@
-//! Limits on connections, open calls and running queries. Senders have room of their own, so no reader can crowd them
-//! out, and each reader has a share, so that one cannot crowd out the others.
+//! Limits on connections, open calls, running queries and unread answers. Senders have room of their own, so no reader
+//! can crowd them out, and each reader has a share, so that one cannot crowd out the others.
 
+mod allowance;
 mod call;
+mod hang_up;
 mod lobby;
+mod turns;
+mod unread;
 
 use std::{
     collections::HashMap,
     sync::{Arc, Mutex, PoisonError},
 };
 
-pub use call::{Call, OwnTurns};
-pub use lobby::{Lobby, Place, Source};
+pub use allowance::{Allowance, Lane};
+pub use call::Call;
+#[cfg(test)]
+pub use hang_up::with_hang_up_flag;
+pub use hang_up::{hang_up_flag, require_caller, run_for_caller};
+pub use lobby::{Closer, Lobby, Place, Source};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tonic::Status;
+pub use turns::Turns;
+use unread::UnreadRoom;
+pub use unread::{Charge, Unread};
 
 use crate::config::LimitsConfig;
 
@@ -29,19 +40,16 @@ pub struct Limits {
     senders: Pool,
     readers: Pool,
     exports: Pool,
-    /// By caller. Only the site's users and tokens get one, so they are never removed.
-    shares: Mutex<HashMap<String, Arc<Share>>>,
+    unread_answers: Arc<UnreadRoom>,
+    /// Scrapes have a room apart, so that visitors cannot get Prometheus refused.
+    unread_scrapes: Arc<UnreadRoom>,
+    /// By caller and lane. Only the site's users and tokens get one, so they are never removed.
+    shares: Mutex<HashMap<(String, Lane), Arc<Share>>>,
 }
 
 /// A connection's or an export's place within the limits, until it is dropped.
 pub struct Seat {
     _permits: Vec<OwnedSemaphorePermit>,
-}
-
-/// The turns of the queries, whoever asks them.
-pub struct Turns {
-    running: Arc<Semaphore>,
-    waiting: Pool,
 }
 
 struct Share {
@@ -75,6 +83,8 @@ impl Limits {
                 "reader_connections",
             ),
             exports: Pool::new(config.exports, "readers have", "exports running", "exports"),
+            unread_answers: UnreadRoom::new(config),
+            unread_scrapes: UnreadRoom::new(config),
             shares: Mutex::default(),
             config: config.clone(),
         }
@@ -87,23 +97,37 @@ impl Limits {
     }
 
     pub fn reader_seat(&self, caller: &str) -> Result<Seat, Status> {
+        let share = self.share(caller, Lane::Visitors);
         Ok(Seat {
-            _permits: vec![self.share(caller).connections.take()?, self.readers.take()?],
+            _permits: vec![share.connections.take()?, self.readers.take()?],
         })
     }
 
     pub fn export(&self, caller: &str) -> Result<Seat, Status> {
+        let share = self.share(caller, Lane::Visitors);
         Ok(Seat {
-            _permits: vec![self.share(caller).exports.take()?, self.exports.take()?],
+            _permits: vec![share.exports.take()?, self.exports.take()?],
         })
     }
 
-    pub fn call(&self, caller: &str) -> Result<Call, Status> {
-        let share = self.share(caller);
-        Ok(Call::new(share.calls.take()?, share.running.clone()))
+    /// Opens a call, unless its caller has too many open or too much left to read.
+    pub fn call(&self, caller: &str, lane: Lane) -> Result<Call, Status> {
+        let share = self.share(caller, lane);
+        let room = match lane {
+            Lane::Visitors | Lane::Administrators => &self.unread_answers,
+            Lane::Scrapes => &self.unread_scrapes,
+        };
+        let unread = room.for_call(caller);
+        unread.require_room()?;
+        let allowance = Allowance {
+            lane,
+            own_turns: Some(share.running.clone()),
+            unread: Some(unread),
+        };
+        Ok(Call::new(share.calls.take()?, allowance))
     }
 
-    fn share(&self, caller: &str) -> Arc<Share> {
+    fn share(&self, caller: &str, lane: Lane) -> Arc<Share> {
         let new = || {
             let (config, who) = (&self.config, format!("{caller} has"));
             Arc::new(Share {
@@ -128,33 +152,9 @@ impl Limits {
         self.shares
             .lock()
             .unwrap_or_else(PoisonError::into_inner)
-            .entry(caller.into())
+            .entry((caller.into(), lane))
             .or_insert_with(new)
             .clone()
-    }
-}
-
-impl Turns {
-    pub fn new(config: &LimitsConfig) -> Self {
-        Turns {
-            running: Arc::new(Semaphore::new(config.running_queries.get() as usize)),
-            waiting: Pool::new(
-                config.waiting_queries,
-                "the daemon has",
-                "queries waiting",
-                "waiting_queries",
-            ),
-        }
-    }
-
-    /// Waits in line, unless the line is too long.
-    pub async fn take(&self) -> Result<OwnedSemaphorePermit, Status> {
-        let _waiting = self.waiting.take()?;
-        self.running
-            .clone()
-            .acquire_owned()
-            .await
-            .map_err(|error| Status::internal(error.to_string()))
     }
 }
 
@@ -214,12 +214,6 @@ pub fn claim_descriptors(config: &mut LimitsConfig) -> nix::Result<()> {
 
 #[cfg(test)]
 mod tests {
-    use std::{
-        num::NonZeroU32,
-        pin::pin,
-        task::{Context, Waker},
-    };
-
     use super::*;
 
     #[test]
@@ -241,32 +235,5 @@ mod tests {
         );
         running.remove(0);
         assert!(limits.export("a").is_ok());
-    }
-
-    #[tokio::test]
-    async fn queries_wait_their_turn_until_the_line_is_full() {
-        let config = LimitsConfig {
-            running_queries: NonZeroU32::MIN,
-            waiting_queries: 1,
-            ..LimitsConfig::default()
-        };
-        let turns = Turns::new(&config);
-        let (first, mut second) = (turns.take().await.unwrap(), pin!(turns.take()));
-        assert!(
-            second
-                .as_mut()
-                .poll(&mut Context::from_waker(Waker::noop()))
-                .is_pending()
-        );
-        assert!(
-            turns
-                .take()
-                .await
-                .unwrap_err()
-                .message()
-                .contains("limits.waiting_queries")
-        );
-        drop(first);
-        assert!(second.await.is_ok());
     }
 }

@@ -162,6 +162,24 @@ pub(super) fn daemon(out: &mut Exposition, query: Option<&Query>) {
         "Free space on the store's disk.",
         free,
     );
+    out.single(
+        "gauge",
+        "spulse_queries_running",
+        "Queries that are being computed, not counting scrapes.",
+        query.map(|query| query.turns.running()),
+    );
+    out.single(
+        "counter",
+        "spulse_queries_abandoned_total",
+        "Queries whose caller hung up while they ran.",
+        query.map(|query| query.turns.abandoned()),
+    );
+    out.single(
+        "counter",
+        "spulse_replays_total",
+        "Past states of a cluster that were rebuilt from the log.",
+        query.map(|query| query.past.replays()),
+    );
 
     let process = Process::myself().ok();
     let stat = process.as_ref().and_then(|process| process.stat().ok());

@@ -12,6 +12,7 @@ use super::{
     matches,
 };
 use crate::{
+    limit::require_caller,
     model::{HostList, JobId},
     store::{FeedItem, Position},
     view::View,
@@ -60,7 +61,7 @@ impl Query {
             }
             let access = Access::new(viewer, &name, &cluster.state, &self.config().access);
             if !request.job_ids.is_empty() || !request.users.is_empty() {
-                access.jobs.require_names()?;
+                access.job_history.require_names()?;
             }
             if !request.nodes.is_empty() {
                 access.node_history.require()?;
@@ -82,6 +83,7 @@ impl Query {
 impl EventCursor {
     /// Reads on, and gives `None` once there is nothing more for now. A response may hold no events.
     pub fn read(&mut self) -> Result<Option<StreamEventsResponse>> {
+        require_caller()?;
         let view = self.view.borrow_and_update().clone();
         // An event is never stored before its time, though it may be long after.
         let start = (self.request.from_time.max(1) as u64).saturating_mul(1_000_000) - 1;
@@ -146,7 +148,7 @@ impl EventCursor {
             request.nodes.is_empty()
                 && matches(&request.users, &event.user)
                 && (self.ids.is_empty() || self.ids.iter().any(|id| id.matches(item)))
-                && access.jobs.shows(item.uid, &item.account)
+                && access.job_history.shows(item.uid, &item.account)
         };
         selected
             && event.time >= request.from_time

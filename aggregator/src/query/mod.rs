@@ -10,6 +10,7 @@ mod group;
 mod jobs;
 mod nodes;
 mod page;
+mod past;
 mod privacy;
 mod report;
 mod scheduler;
@@ -19,7 +20,7 @@ mod status;
 mod usage;
 mod why;
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::{sync::Arc, time::Instant};
 
 pub use access::{Access, Reach, Shown, Viewer};
 pub use elastic::OPERATIONS;
@@ -32,7 +33,7 @@ pub use usage::Load;
 
 use crate::{
     config::{Config, SharedConfig},
-    limit::Turns,
+    limit::{Turns, require_caller},
     live::{Cluster, GAP_SECONDS},
     model::{Name, now_ms},
     store::Store,
@@ -45,11 +46,9 @@ pub struct Query {
     config: SharedConfig,
     pub store: Arc<Store>,
     view: watch::Receiver<View>,
-    turns: Turns,
+    pub turns: Turns,
     site: report::SiteCache,
-    /// The past state that was last asked for, since a listing asks again for each page.
-    /// Holding the lock during a replay also bounds the memory that replays take.
-    past: Mutex<Option<(Name, i64, Cluster)>>,
+    pub past: past::PastStates,
 }
 
 /// One cluster at one moment, as one viewer may see it.
@@ -85,20 +84,22 @@ impl Query {
             store,
             view,
             site: report::SiteCache::default(),
-            past: Mutex::default(),
+            past: past::PastStates::default(),
         }
     }
 
     /// Runs a query off the threads that carry ingest. Only a few run at once, so `work` must not wait for a client.
+    /// If the caller hangs up, `work` fails at its next call of [`require_caller`].
     pub async fn run<T: Send + 'static>(
         self: &Arc<Self>,
         work: impl FnOnce(&Query) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        // The turn goes with the work, which a caller that hangs up does not stop.
-        let (query, turn) = (self.clone(), self.turns.take().await?);
-        tokio::task::spawn_blocking(move || (work(&query), turn).0)
-            .await
-            .map_err(|error| internal(error.into()))?
+        let unused_states = self.past.take_unused(Instant::now());
+        if !unused_states.is_empty() {
+            tokio::task::spawn_blocking(|| drop(unused_states));
+        }
+        let query = self.clone();
+        self.turns.run(move || work(&query)).await
     }
 
     /// The settings in force now.
@@ -117,6 +118,8 @@ impl Query {
 
     /// The clusters in scope, by name.
     pub fn sights(&self, viewer: &Viewer, scope: Option<&Scope>) -> Result<Vec<Sight>> {
+        // Every query begins here, so a page that is made of several stops between them.
+        require_caller()?;
         let now_ms = now_ms();
         let (names, at) = scope.map_or((&[][..], 0), |scope| (&scope.clusters, scope.at_time));
         if at < 0 || at > now_ms / 1000 + 1 {
@@ -188,16 +191,13 @@ impl Query {
                 "that moment is older than the events that are kept",
             ));
         }
-        let mut past = self.past.lock().unwrap_or_else(PoisonError::into_inner);
-        let state = match past
-            .take()
-            .filter(|(cluster, time, _)| cluster == name && *time == at)
-        {
-            Some((_, _, state)) => state,
-            None => self.store.replay(name, until_ms).map_err(internal)?.cluster,
-        };
-        *past = Some((name.clone(), at, state.clone()));
-        Ok(state)
+        self.past.get_or_replay(name, at, || {
+            let go_on = || Ok(require_caller()?);
+            match self.store.replay_while(name, until_ms, &go_on) {
+                Ok(replayed) => Ok(replayed.cluster),
+                Err(error) => Err(error.downcast().unwrap_or_else(internal)),
+            }
+        })
     }
 }
 

@@ -9,6 +9,7 @@ use super::{
     Query, Reach, Result, Sight, Viewer, internal, jobs::check_length, why::require_partitions,
 };
 use crate::{
+    limit::require_caller,
     model::now_ms,
     series::{FIGURES, FINE_SECONDS, Figure, SAMPLE_SECONDS, STRIDE_SECONDS, Sample, Split},
 };
@@ -197,6 +198,7 @@ impl Query {
                 .step_by(STRIDE_SECONDS as usize)
                 .skip(1);
             for time in strides.chain([span[1]]) {
+                require_caller()?;
                 let after = at(time)?;
                 step.seconds += after.watched_seconds.saturating_sub(before.watched_seconds) as f64;
                 columns

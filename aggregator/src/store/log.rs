@@ -106,10 +106,21 @@ impl Transaction<'_> {
 impl Store {
     /// The cluster as it was at the end of this millisecond.
     pub fn replay(&self, name: &str, until_ms: i64) -> Result<Replayed> {
-        let (position, mut cluster) = self.checkpoint_before(name, position_at(until_ms))?;
+        self.replay_while(name, until_ms, &|| Ok(()))
+    }
+
+    /// The same, but it calls `go_on` before each chunk and entry that it reads, and gives up if that fails.
+    pub fn replay_while(
+        &self,
+        name: &str,
+        until_ms: i64,
+        go_on: &dyn Fn() -> Result<()>,
+    ) -> Result<Replayed> {
+        let (position, mut cluster) = self.checkpoint_before(name, position_at(until_ms), go_on)?;
         let (mut total, mut changes) = (0, Vec::new());
         'log: for entry in self.scan::<Entry>(Table::Log, name, &[position + 1], Direction::Forward)
         {
+            go_on()?;
             let (_, entry) = entry?;
             for end in entry.late_ends {
                 total += 1;
@@ -170,12 +181,18 @@ impl Store {
         Ok(None)
     }
 
-    fn checkpoint_before(&self, name: &str, position: Position) -> Result<(Position, Cluster)> {
+    fn checkpoint_before(
+        &self,
+        name: &str,
+        position: Position,
+        go_on: &dyn Fn() -> Result<()>,
+    ) -> Result<(Position, Cluster)> {
         let Some(position) = self.find_checkpoint(name, position)? else {
             return Ok((0, Cluster::default()));
         };
         let mut restorer = Restorer::default();
         for entry in self.scan::<Chunk>(Table::Checkpoints, name, &[position], Direction::Forward) {
+            go_on()?;
             let (_, chunk) = entry?;
             let last = chunk.is_last();
             restorer.add(chunk).context("a checkpoint is damaged")?;

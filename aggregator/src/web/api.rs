@@ -5,13 +5,17 @@ use std::sync::Arc;
 use axum::{
     Extension, Json, Router,
     extract::{self, State},
+    response::IntoResponse,
     routing::{MethodRouter, get},
 };
 use serde::{Serialize, de::DeserializeOwned};
 use spulse_proto::v1::{StreamEventsRequest, StreamEventsResponse};
 
 use super::{Error, params};
-use crate::query::{self, KeyedRows, Query, Viewer};
+use crate::{
+    limit::require_caller,
+    query::{self, KeyedRows, Query, Viewer},
+};
 
 pub(super) fn router() -> Router<Arc<Query>> {
     Router::new()
@@ -51,11 +55,13 @@ where
               Extension(viewer): Extension<Viewer>,
               params: Params| async move {
             let request = params::decode(&params)?;
-            Ok::<_, Error>(Json(
-                query
-                    .run(move |query| answer(query, &viewer, request))
-                    .await?,
-            ))
+            // Writing a large answer as JSON takes a while, so it is done in the query's turn too.
+            let respond = move |query: &Query| {
+                let answer = answer(query, &viewer, request)?;
+                require_caller()?;
+                Ok(Json(answer).into_response())
+            };
+            Ok::<_, Error>(query.run(respond).await?)
         },
     )
 }

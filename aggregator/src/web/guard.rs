@@ -14,6 +14,7 @@ use tonic::Status;
 use super::Error;
 use crate::{
     auth::{Caller, Gate, Token, uid_of},
+    limit::{Allowance, Closer, Lane},
     query::{Query, Viewer},
 };
 
@@ -106,6 +107,7 @@ impl Guard {
 
 pub(super) async fn check(
     State(guard): State<Arc<Guard>>,
+    Extension(connection): Extension<Closer>,
     mut request: Request,
     next: Next,
 ) -> Result<Response, Error> {
@@ -123,9 +125,16 @@ pub(super) async fn check(
     if request.uri().path() == "/healthz" {
         return Ok(next.run(request).await);
     }
-    let caller = guard.identify(request.headers()).await?;
+    let lane = match request.uri().path() {
+        "/metrics" => Lane::Scrapes,
+        _ => Lane::Visitors,
+    };
+    // Looking up the user that a login proxy names takes a turn too.
+    let identify = guard.identify(request.headers());
+    let caller = Allowance::whole_lane(lane).apply(identify).await?;
     request.extensions_mut().insert(caller.viewer()?);
-    let mut response = guard.gate.call(&caller)?.answer(next.run(request)).await;
+    let call = guard.gate.call(&caller, lane)?;
+    let mut response = call.answer(connection, next.run(request)).await?;
     let headers = response.headers_mut();
     headers.insert(
         header::X_CONTENT_TYPE_OPTIONS,

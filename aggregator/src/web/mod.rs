@@ -16,7 +16,7 @@ use axum::{
     routing::get,
 };
 use guard::Guard;
-use hyper::server::conn::http1;
+use hyper::{Request, body::Incoming, server::conn::http1};
 use hyper_util::{
     rt::{TokioIo, TokioTimer},
     service::TowerToHyperService,
@@ -26,10 +26,11 @@ use tokio::{
     net::TcpStream,
 };
 use tonic::{Code, Status};
+use tower::ServiceExt;
 
 use crate::{
     auth::{Gate, Tls},
-    limit::Source,
+    limit::{Closer, Source},
     metrics,
     query::{Query, Viewer},
 };
@@ -59,24 +60,36 @@ impl Server {
         let place = self.gate.limits.http.enter(Source::Address(address));
         let serve = async {
             let Some(tls) = tls else {
-                return self.answer(stream).await;
+                return self.answer(stream, place.closer()).await;
             };
             if let Ok(stream) = tls.accept(stream).await {
-                self.answer(stream).await;
+                self.answer(stream, place.closer()).await;
             }
         };
         place.hold(serve).await;
     }
 
-    async fn answer(self, stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) {
+    async fn answer(
+        self,
+        stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+        closer: Closer,
+    ) {
+        let service = self
+            .router
+            .map_request(move |mut request: Request<Incoming>| {
+                request.extensions_mut().insert(closer.clone());
+                request
+            });
         let mut builder = http1::Builder::new();
         builder
+            // Otherwise hyper may copy an answer, and the copy would not count as unread.
+            .writev(true)
             .timer(TokioTimer::new())
             .header_read_timeout(PATIENCE)
             .max_header_size(MAX_REQUEST_BYTES);
         // Clients come and go, and their own side tells them of any error.
         let _ = builder
-            .serve_connection(TokioIo::new(stream), TowerToHyperService::new(self.router))
+            .serve_connection(TokioIo::new(stream), TowerToHyperService::new(service))
             .await;
     }
 }

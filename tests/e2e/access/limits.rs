@@ -73,7 +73,7 @@ fn readers_cannot_crowd_out_each_other_or_the_plugin() {
             &s,
             &token(&s, "proxy", "test", "proxy"),
             "alice",
-            "/metrics"
+            "/api/v1/status"
         )
         .0,
         429

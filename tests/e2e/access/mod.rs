@@ -2,6 +2,7 @@
 
 mod http;
 mod limits;
+mod load;
 mod private;
 mod remote;
 mod slurmdbd;
