@@ -50,6 +50,19 @@ CONSTANT(uint16_t, SHOW_DETAIL);
 CONSTANT(uint16_t, SHOW_LOCAL);
 CONSTANT(uint16_t, SHOW_FUTURE);
 CONSTANT(uint16_t, STAT_COMMAND_GET);
+CONSTANT(uint64_t, JOB_NTASKS_SET);
+CONSTANT(uint32_t, WAIT_HELD_USER);
+CONSTANT(uint32_t, FAIL_LAUNCH);
+CONSTANT(uint32_t, GRES_CONF_SHARED);
+CONSTANT(uint32_t, GRES_CONF_ONE_SHARING);
+
+/* The option that lets one job take shards of several GPUs of a node. It came with 23.11, and was renamed in 25.11. */
+#if SLURM_VERSION_NUMBER >= (25 << 16 | 11 << 8)
+#define MULTIPLE_SHARING_GRES_PJ SELECT_MULTIPLE_SHARING_GRES_PJ
+#elif !defined(MULTIPLE_SHARING_GRES_PJ)
+#define MULTIPLE_SHARING_GRES_PJ 0
+#endif
+CONSTANT(uint16_t, MULTIPLE_SHARING_GRES_PJ);
 
 /* A flag for the accounting agent, which says nothing about the job. Later releases reuse its bit. */
 #ifndef JOB_UPDATE_DB

@@ -85,15 +85,12 @@ impl TableSweep {
     }
 
     pub fn small(&mut self, sweep: Sweep, mut tables: Tables) -> Result<(), Halt> {
-        // A hierarchical licence has a record for each set of nodes.
+        // A hierarchical resource has a record for each layer.
         tables.licenses.sort_by(|a, b| a.name.cmp(&b.name));
         tables.licenses.dedup_by(|next, kept| {
             let same = next.name == kept.name;
             if same {
-                (kept.total, kept.used) = (
-                    kept.total.saturating_add(next.total),
-                    kept.used.saturating_add(next.used),
-                );
+                kept.layers.append(&mut next.layers);
             }
             same
         });

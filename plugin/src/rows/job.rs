@@ -60,8 +60,11 @@ pub struct JobNumbers {
     pub scratch: u32,
     pub sockets_per_node: u16,
     pub tasks_per_gpu: u16,
+    pub cpus_per_task: u16,
     pub restart_count: u16,
     pub is_array: bool,
+    /// Whether `tasks` is the user's number, and not a guess of Slurm's.
+    pub tasks_given: bool,
     pub exclusive: bool,
     pub backfilled: bool,
 }
@@ -196,6 +199,13 @@ impl RawJob {
                 comment: texts.comment.to_vec(),
                 max_nodes: set(n.max_nodes).unwrap_or(0),
                 gres_per_node: merged(gres_list(texts.gres_per_node), u64::max),
+                tasks: set(n.tasks).filter(|_| n.tasks_given).unwrap_or(0),
+                cpus_per_task: if n.cpus_per_task < super::NO_VAL16 {
+                    n.cpus_per_task.into()
+                } else {
+                    0
+                },
+                gres_per_task: merged(gres_list(texts.gres_per_task), u64::max),
             })),
             allocation: (!texts.node_list.is_empty()).then(|| {
                 Box::new(Allocation {

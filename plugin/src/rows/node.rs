@@ -14,13 +14,17 @@ pub struct RawNode {
 }
 
 /// How much a node has of one generic resource of one type.
-#[derive(Clone, Hash)]
+#[derive(Clone, Default, Hash)]
 pub struct RawGres {
     pub name: Box<[u8]>,
     /// Empty for the part that has no type.
     pub r#type: Box<[u8]>,
     pub total: u64,
     pub used: u64,
+    /// This and the rest tell how GPUs are shared, as in [`NodeGres`].
+    pub blocked: u64,
+    pub shared_gpus: u32,
+    pub most_free_on_one_gpu: Option<u64>,
 }
 
 #[derive(Clone, Copy, Default, Hash)]
@@ -53,6 +57,26 @@ impl RawNode {
             + size_of_val(&self.gres[..])
     }
 
+    /// For a node from the public API, which does not say which GPUs the shards or MPS shares in use are on. They are
+    /// taken to be on as few GPUs as can hold them.
+    pub fn estimate_shared_gpus(&mut self) {
+        let is_gpu = |gres: &RawGres| &*gres.name == b"gpu";
+        let is_share = |gres: &&RawGres| matches!(&*gres.name, b"shard" | b"mps");
+        let shares = self.gres.iter().filter(is_share);
+        let shares_installed: u64 = shares.clone().map(|gres| gres.total).sum();
+        let shares_used: u64 = shares.map(|gres| gres.used).sum();
+        if shares_installed == 0 {
+            return;
+        }
+        let gpus = self.gres.iter().filter(|gres| is_gpu(gres));
+        let gpus_installed: u64 = gpus.map(|gres| gres.total).sum();
+        let mut left = (shares_used * gpus_installed).div_ceil(shares_installed);
+        for gpus in self.gres.iter_mut().filter(|gres| is_gpu(gres)) {
+            gpus.blocked = left.min(gpus.total.saturating_sub(gpus.used));
+            left -= gpus.blocked;
+        }
+    }
+
     pub fn row(&self, names: &mut impl Names) -> NodeRow {
         let n = &self.numbers;
         let texts = NodeTexts::unpack(&self.texts);
@@ -63,6 +87,9 @@ impl RawNode {
             r#type: string(&gres.r#type),
             total: gres.total,
             used: gres.used,
+            blocked: gres.blocked,
+            shared_gpus: gres.shared_gpus,
+            most_free_on_one_gpu: gres.most_free_on_one_gpu,
         });
         let (state_word, mixed_state_word) = names.node_state(n.state);
         // Both are 0, and not NO_VAL, on some releases until the node first answers.
@@ -92,6 +119,29 @@ impl RawNode {
                 .unwrap_or_default(),
             boot_time: n.boot_time,
             last_busy_time: n.last_busy_time,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn polled_shards_take_as_few_gpus_as_can_hold_them() {
+        let entry = |name: &str, total, used| RawGres {
+            name: name.as_bytes().into(),
+            total,
+            used,
+            ..RawGres::default()
+        };
+        for (shards_used, gpus_blocked) in [(0, 0), (1, 1), (4, 1), (5, 2), (12, 3)] {
+            let mut node = RawNode {
+                gres: vec![entry("gpu", 4, 1), entry("shard", 16, shards_used)],
+                ..RawNode::default()
+            };
+            node.estimate_shared_gpus();
+            assert_eq!(node.gres[0].blocked, gpus_blocked, "{shards_used} shards");
         }
     }
 }

@@ -6,14 +6,12 @@ use std::{
     ptr::{self, NonNull},
 };
 
-use spulse_proto::ingest::LicenseRow;
-
 use super::{
     Controller, Halt,
-    job::{shares, user_text},
+    job::{reason, shares, user_text},
     memory::{array, bitmap, bytes, text},
     sys,
-    tables::{Tables, partition_row},
+    tables::{Tables, license_row, partition_row},
 };
 use crate::rows::{
     JobNumbers, JobTexts, NO_VAL, NodeNumbers, NodeTexts, RawGres, RawJob, RawNode, gres_list, set,
@@ -207,6 +205,8 @@ impl Poll<'_> {
                 0
             },
             tasks: job.num_tasks,
+            tasks_given: job.bitflags & sys::JOB_NTASKS_SET != 0,
+            cpus_per_task: job.cpus_per_task,
             cpus_per_node: job.pn_min_cpus.into(),
             scratch: job.pn_min_tmp_disk,
             sockets_per_node: job.sockets_per_node,
@@ -219,7 +219,8 @@ impl Poll<'_> {
         numbers.settle(false);
         let mut raw = RawJob {
             numbers,
-            reason: job.state_reason as _,
+            // SAFETY: the answer owns the string.
+            reason: unsafe { reason(job.state_reason as _, job.restart_cnt, job.state_desc) },
             priority: job.priority,
             ..RawJob::default()
         };
@@ -307,11 +308,7 @@ impl Poll<'_> {
                 .map(|reservation| self.controller.reservation_row(reservation))
                 .collect(),
                 licenses: (array(self.licenses.lic_array, self.licenses.num_lic).iter())
-                    .map(|license| LicenseRow {
-                        name: text(license.name),
-                        total: license.total,
-                        used: license.in_use,
-                    })
+                    .map(|license| license_row!(license, license.in_use))
                     .collect(),
             }
         }
@@ -376,8 +373,10 @@ unsafe fn raw_node(node: &sys::node_info_t, partitions: &[*mut c_char]) -> RawNo
             r#type: gres.r#type.as_bytes().into(),
             total: gres.count,
             used: used.map(|used| used.count).sum(),
+            ..RawGres::default()
         });
     }
+    raw.estimate_shared_gpus();
     raw
 }
 

@@ -225,6 +225,7 @@ impl Job<'_> {
                 .map_or(job.time_limit, |part| part.max_time),
             restart_count: job.restart_cnt,
             is_array: tasks.is_some(),
+            tasks_given: job.bit_flags & sys::JOB_NTASKS_SET != 0,
             backfilled: job.db_flags & sys::SLURMDB_JOB_FLAG_BACKFILL != 0,
             ..JobNumbers::default()
         };
@@ -236,6 +237,7 @@ impl Job<'_> {
             n.min_cpus = details.min_cpus;
             (n.min_nodes, n.max_nodes) = (details.min_nodes, details.max_nodes);
             n.tasks = details.num_tasks;
+            n.cpus_per_task = details.cpus_per_task;
             n.cpus_per_node = details.pn_min_cpus;
             n.scratch = details.pn_min_tmp_disk;
             n.tasks_per_gpu = details.ntasks_per_tres;
@@ -248,7 +250,9 @@ impl Job<'_> {
         }
         n.settle(ending);
         (n.cpus, n.nodes) = self.size(n);
-        (raw.reason, raw.priority) = (job.state_reason, job.priority);
+        raw.priority = job.priority;
+        // SAFETY: the record owns the string.
+        raw.reason = unsafe { reason(job.state_reason, job.restart_cnt, job.state_desc) };
     }
 
     /// The record's strings, where they lie. `numbers` are those that were just read from it.
@@ -409,6 +413,26 @@ impl Job<'_> {
 pub(super) unsafe fn user_text<'a>(text: *const c_char) -> &'a [u8] {
     // SAFETY: passed on to the caller.
     unsafe { bytes_up_to(text, USER_TEXT_BYTES) }
+}
+
+/// A job's reason code. When a launch fails, as it does if a prolog fails, Slurm requeues the job and holds it with the
+/// code of its owner's hold. Only the description tells the two apart, so such a job is given FAIL_LAUNCH here.
+///
+/// # Safety
+/// `description` must be null or a C string.
+#[inline(always)]
+pub(super) unsafe fn reason(code: u32, restart_count: u16, description: *const c_char) -> u32 {
+    if code != sys::WAIT_HELD_USER || restart_count == 0 {
+        return code;
+    }
+    // SAFETY: passed on to the caller.
+    let description = unsafe { bytes_up_to(description, USER_TEXT_BYTES) };
+    // It begins with "launch" or, where the user's environment could not be read, with "user env retrieval".
+    if description.ends_with(b" failed requeued held") {
+        sys::FAIL_LAUNCH
+    } else {
+        code
+    }
 }
 
 /// Copies a job's part of each node. `node` gives the name, CPUs, effective CPUs and threads per core at an index.

@@ -150,6 +150,10 @@ impl Lock<'_, Nodes> {
                 );
                 raw.numbers.gres_summary =
                     fingerprint((raw.numbers.gres_summary, gres.plugin_id, sizes, devices));
+                if is_shared(gres) {
+                    let used_by_gpu = array(counts.topo_gres_cnt_alloc, counts.topo_cnt);
+                    raw.numbers.gres_summary = fingerprint((raw.numbers.gres_summary, used_by_gpu));
+                }
                 if trail.0[6] == 0 {
                     trail.0[6..].copy_from_slice(&[
                         ptr::from_ref(gres).addr(),
@@ -164,13 +168,22 @@ impl Lock<'_, Nodes> {
 
     /// Adds the GRES entries, for which [`Self::read`] leaves only a summary.
     pub fn read_gres(&self, index: usize, raw: &mut RawNode) -> Result<(), Halt> {
-        // SAFETY: the node lock is held.
+        // SAFETY: the node lock and the configuration lock are held.
         unsafe {
             let Some(node) = self.controller.node_at(index) else {
                 return Ok(());
             };
+            let select_options = (*self.controller.symbols.conf).select_type_param;
+            let mut sharing = GpuSharing {
+                jobs_may_span_gpus: select_options & sys::MULTIPLE_SHARING_GRES_PJ != 0,
+                held_whole: Vec::new(),
+                shared: Vec::new(),
+            };
+            self.each_gres(node, |gres, counts| sharing.note(gres, counts))?;
             self.each_gres(node, |gres, counts| {
-                copy_gres(bytes(gres.gres_name), counts, raw)
+                let first = raw.gres.len();
+                copy_gres(bytes(gres.gres_name), counts, raw);
+                sharing.describe(gres, counts, &mut raw.gres[first..]);
             })
         }
     }
@@ -206,6 +219,7 @@ unsafe fn copy_gres(name: &[u8], counts: &sys::gres_node_state_t, raw: &mut RawN
                 r#type: kind.into(),
                 total,
                 used: if counts.no_consume { 0 } else { used },
+                ..RawGres::default()
             });
         }
     };
@@ -252,5 +266,144 @@ unsafe fn devices_in_use(counts: &sys::gres_node_state_t, type_id: u32) -> Optio
         // Shards and the like have more units than devices.
         (devices(None).count() as u64 == counts.gres_cnt_avail)
             .then(|| devices(Some(type_id)).filter(is_held).count() as u64)
+    }
+}
+
+/// Whether a GRES is a part of a GPU: shards or MPS.
+fn is_shared(gres: &sys::gres_state_t) -> bool {
+    gres.config_flags & sys::GRES_CONF_SHARED != 0
+}
+
+/// How a node's GPUs are taken. Slurm counts whole GPUs and their shards or MPS shares apart, but a GPU that is taken
+/// in one way cannot be given in the other.
+struct GpuSharing {
+    /// Whether one job may have shards of several GPUs of the node.
+    jobs_may_span_gpus: bool,
+    /// The indexes of the GPUs that a job holds whole.
+    held_whole: Vec<usize>,
+    /// The indexes of the GPUs that have shards or MPS shares in use.
+    shared: Vec<usize>,
+}
+
+/// One of Slurm's topology entries: some GPUs of one type, or the shards or MPS shares of one GPU.
+struct DeviceGroup<'a> {
+    /// Empty if the node does not count this type apart.
+    r#type: &'a [u8],
+    /// A bitmap of the node's GPUs.
+    devices: &'a [u64],
+    total: u64,
+    used: u64,
+}
+
+impl GpuSharing {
+    /// Takes in what jobs hold of one GRES.
+    ///
+    /// # Safety
+    /// The node lock must be held.
+    unsafe fn note(&mut self, gres: &sys::gres_state_t, counts: &sys::gres_node_state_t) {
+        // SAFETY: passed on to the caller.
+        unsafe {
+            if is_shared(gres) {
+                // Not from gres_bit_alloc: Slurm 22.05 clears a GPU's bit when the first of its jobs ends.
+                for group in device_groups(counts).filter(|group| group.used > 0) {
+                    self.shared.extend(set_bits(group.devices));
+                }
+            } else if bytes(gres.gres_name) == b"gpu" {
+                self.held_whole
+                    .extend(set_bits(bitmap(counts.gres_bit_alloc)));
+            }
+        }
+    }
+
+    /// Completes the entries of one GRES, after every GRES of the node has been noted.
+    ///
+    /// # Safety
+    /// The node lock must be held.
+    unsafe fn describe(
+        &self,
+        gres: &sys::gres_state_t,
+        counts: &sys::gres_node_state_t,
+        entries: &mut [RawGres],
+    ) {
+        // SAFETY: passed on to the caller.
+        unsafe {
+            if is_shared(gres) {
+                // MPS runs on one GPU of a node at a time.
+                let on_one_gpu = gres.config_flags & sys::GRES_CONF_ONE_SHARING != 0;
+                let only_busy_gpus = on_one_gpu && counts.gres_cnt_alloc > 0;
+                for entry in entries {
+                    self.describe_shares(entry, device_groups(counts), only_busy_gpus);
+                }
+            } else if !self.shared.is_empty() && bytes(gres.gres_name) == b"gpu" {
+                let groups: Vec<_> = device_groups(counts).collect();
+                self.describe_gpus(entries, &groups);
+            }
+        }
+    }
+
+    fn describe_gpus(&self, entries: &mut [RawGres], groups: &[DeviceGroup]) {
+        for gpu in self
+            .shared
+            .iter()
+            .filter(|gpu| !self.held_whole.contains(gpu))
+        {
+            let has_gpu = |group: &&DeviceGroup| set_bits(group.devices).any(|own| own == *gpu);
+            let gpu_type = groups
+                .iter()
+                .find(has_gpu)
+                .map_or(&[][..], |group| group.r#type);
+            if let Some(entry) = entries.iter_mut().find(|entry| *entry.r#type == *gpu_type) {
+                entry.blocked += 1;
+            }
+        }
+    }
+
+    fn describe_shares<'a>(
+        &self,
+        entry: &mut RawGres,
+        groups: impl Iterator<Item = DeviceGroup<'a>>,
+        only_busy_gpus: bool,
+    ) {
+        let mut most_free = 0;
+        for group in groups {
+            if group.total == 0 || *group.r#type != *entry.r#type {
+                continue;
+            }
+            entry.shared_gpus += 1;
+            let free = group.total.saturating_sub(group.used);
+            let is_held_whole = set_bits(group.devices).any(|gpu| self.held_whole.contains(&gpu));
+            if is_held_whole || only_busy_gpus && group.used == 0 {
+                entry.blocked += free;
+            } else {
+                most_free = most_free.max(free);
+            }
+        }
+        if entry.shared_gpus > 0 && !self.jobs_may_span_gpus {
+            entry.most_free_on_one_gpu = Some(most_free);
+        }
+    }
+}
+
+/// # Safety
+/// The node lock must be held for as long as the result is used.
+unsafe fn device_groups(counts: &sys::gres_node_state_t) -> impl Iterator<Item = DeviceGroup<'_>> {
+    // SAFETY: each array is null or has as many entries as its count says, and the node owns the bitmaps and names.
+    unsafe {
+        let type_ids = array(counts.type_id, counts.type_cnt);
+        let type_names = array(counts.type_name, counts.type_cnt);
+        let group_types = array(counts.topo_type_id, counts.topo_cnt);
+        let totals = array(counts.topo_gres_cnt_avail, counts.topo_cnt);
+        let used = array(counts.topo_gres_cnt_alloc, counts.topo_cnt);
+        let bitmaps = array(counts.topo_gres_bitmap, counts.topo_cnt);
+        bitmaps.iter().enumerate().map(move |(index, &devices)| {
+            let mut types = type_ids.iter().zip(type_names);
+            let own_type = types.find(|&(id, _)| group_types.get(index) == Some(id));
+            DeviceGroup {
+                r#type: own_type.map_or(&[][..], |(_, &name)| bytes(name)),
+                devices: bitmap(devices),
+                total: totals.get(index).copied().unwrap_or(0),
+                used: used.get(index).copied().unwrap_or(0),
+            }
+        })
     }
 }

@@ -37,6 +37,38 @@ macro_rules! partition_row {
 }
 pub(super) use partition_row;
 
+/// The record and its public form name these fields alike, but for the count in use. A hierarchical resource has a
+/// record for each layer, and so gives several rows of one name.
+macro_rules! license_row {
+    ($license:expr, $used:expr) => {{
+        #[cfg(slurm_23_02)]
+        let deficit = $license.last_deficit;
+        #[cfg(not(slurm_23_02))]
+        let deficit = 0;
+        #[cfg(slurm_25_05)]
+        let (mode, node_list) = (u32::from($license.mode), text($license.nodes));
+        #[cfg(not(slurm_25_05))]
+        let (mode, node_list) = (0, String::new());
+        let mut row = spulse_proto::ingest::LicenseRow {
+            name: text($license.name),
+            deficit,
+            mode,
+            ..Default::default()
+        };
+        if mode == 0 {
+            (row.total, row.used) = ($license.total, $used);
+        } else {
+            row.layers.push(spulse_proto::ingest::LicenseLayer {
+                node_list,
+                total: set($license.total),
+                used: $used,
+            });
+        }
+        row
+    }};
+}
+pub(super) use license_row;
+
 pub(super) fn partition_state(state: u16) -> &'static str {
     match state {
         sys::PARTITION_UP => "UP",
@@ -107,11 +139,7 @@ impl Controller {
                 Ok(())
             })?;
             self.each(*self.symbols.licenses, |license: &sys::licenses_t| {
-                tables.licenses.push(LicenseRow {
-                    name: text(license.name),
-                    total: license.total,
-                    used: license.used,
-                });
+                tables.licenses.push(license_row!(license, license.used));
                 Ok(())
             })?;
         }
@@ -139,6 +167,7 @@ impl Controller {
                 flags: text(flags),
                 node_count: set(reservation.node_cnt).unwrap_or(0),
                 core_count: set(reservation.core_cnt).unwrap_or(0),
+                licenses: text(reservation.licenses),
             };
             (self.symbols.xfree)(&mut flags);
             row
@@ -166,6 +195,7 @@ fn public_form(record: &sys::slurmctld_resv_t) -> sys::reserve_info_t {
         accounts: record.accounts,
         node_list: record.node_list,
         partition: record.partition,
+        licenses: record.licenses,
         flags: record.flags,
         purge_comp_time: record.purge_comp_time,
         node_cnt: record.node_cnt,
