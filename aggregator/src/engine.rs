@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, thread::JoinHandle};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use tokio::sync::watch;
 
 use crate::{
@@ -22,7 +22,11 @@ pub struct Engine {
 impl Engine {
     pub fn open(config: Config, mode: Mode) -> Result<Self> {
         let store = Arc::new(Store::open(&config.data_dir, mode, &config.store)?);
-        let (publisher, view) = watch::channel(view::recover(&store)?);
+        let recovered = view::recover(&store).with_context(|| {
+            let folder = config.data_dir.display();
+            format!("cannot read the store in {folder}; check it with `spulse verify`")
+        })?;
+        let (publisher, view) = watch::channel(recovered);
         let config = SharedConfig::new(config);
         let (ingest, writer) = Ingest::start(store.clone(), publisher, config.clone())?;
         Ok(Engine {

@@ -22,6 +22,7 @@ mod series;
 mod serve;
 mod status;
 mod token;
+mod verify;
 mod when;
 mod why;
 
@@ -70,6 +71,10 @@ enum Command {
     Export(export::Args),
     /// Copy the store, while the daemon runs
     Backup(backup::Args),
+    /// Read a store or a backup whole, and say whether it is damaged
+    Verify(verify::VerifyArgs),
+    /// Make a new store of what can be saved from a damaged one
+    Salvage(verify::SalvageArgs),
     /// Make the certificate and key for TLS
     Certificate(certificate::Args),
     /// Make, list and revoke tokens, for callers that have no MUNGE
@@ -129,6 +134,8 @@ fn run(command: Command) -> Result<()> {
         Command::Job(args) => block_on(jobs::show(args)),
         Command::Nodes(args) => block_on(nodes::run(args)),
         Command::Backup(args) => block_on(backup::run(args)),
+        Command::Verify(args) => verify::verify(args),
+        Command::Salvage(args) => verify::salvage(args),
         Command::Export(args) => block_on(export::run(args)),
         Command::Report(args) => block_on(report::run(args)),
         Command::Why(args) => block_on(why::run(args)),

@@ -63,7 +63,11 @@ struct Writer {
     tidier: Option<JoinHandle<()>>,
     checkpointer: Option<JoinHandle<()>>,
     failing: bool,
+    /// Whether a batch has come since the last tick.
+    has_been_sent_to: bool,
     next_expiry_ms: i64,
+    /// `keep_events_days` at the last expiry.
+    kept_days: u32,
 }
 
 impl Ingest {
@@ -84,7 +88,9 @@ impl Ingest {
             tidier: None,
             checkpointer: None,
             failing: false,
+            has_been_sent_to: false,
             next_expiry_ms: 0,
+            kept_days: 0,
         };
         Ok((
             Ingest(sender),
@@ -161,7 +167,11 @@ impl Writer {
         while let Some(first) = deliveries.blocking_recv() {
             self.expire_if_due();
             self.tidy_history_if_due();
-            let Some(first) = first else { continue };
+            let Some(first) = first else {
+                self.tick();
+                continue;
+            };
+            self.has_been_sent_to = true;
             let mut events = first.batch.events.len();
             let mut group = vec![first];
             while events < EVENTS_PER_COMMIT
@@ -175,7 +185,8 @@ impl Writer {
                 .into_iter()
                 .map(|each| (each.batch, each.reply))
                 .unzip();
-            match self.commit(batches) {
+            let store = self.store.clone();
+            match store.watch_health(|| self.commit(batches)) {
                 Ok(acks) => replies
                     .into_iter()
                     .zip(acks)
@@ -234,22 +245,37 @@ impl Writer {
         }
     }
 
+    /// Shows whether the store takes writes while nobody sends any, and lets old steps expire meanwhile.
+    fn tick(&mut self) {
+        if !std::mem::take(&mut self.has_been_sent_to) {
+            let probe = || self.store.transaction().commit(true);
+            // The store's health keeps the outcome.
+            let _ = self.store.watch_health(probe);
+        }
+        self.joiner.wake();
+    }
+
+    /// It is due each hour, and when `keep_events_days` changes.
     fn expire_if_due(&mut self) {
         let now_ms = now_ms();
-        if now_ms < self.next_expiry_ms {
+        let days = self.store.config().keep_events_days.get();
+        if now_ms < self.next_expiry_ms && days == self.kept_days {
             return;
         }
-        self.next_expiry_ms = now_ms + EXPIRY_PERIOD_MS;
-        let before_ms = now_ms - i64::from(self.store.config().keep_events_days.get()) * 86_400_000;
+        let before_ms = now_ms - i64::from(days) * 86_400_000;
+        let mut period_ms = EXPIRY_PERIOD_MS;
         let mut view = self.view.borrow().clone();
         for name in view.keys().cloned().collect::<Vec<_>>() {
             let cluster = Arc::make_mut(&mut view[&name]);
             cluster.forget_senders(before_ms);
             if let Err(error) = self.store.expire_events(&mut cluster.record, before_ms) {
-                return tracing::warn!("cannot remove old events: {error:#}");
+                tracing::warn!("cannot remove old events, and will try again: {error:#}");
+                period_ms = WAKE_PERIOD.as_millis() as i64;
             }
         }
         self.view.send_replace(view);
+        self.next_expiry_ms = now_ms + period_ms;
+        self.kept_days = days;
     }
 
     fn tidy_history_if_due(&mut self) {
@@ -263,7 +289,9 @@ impl Writer {
         {
             let tidy = move || {
                 if let Err(error) = store.history().tidy(now, view) {
-                    tracing::warn!("cannot seal recent jobs, so reports will be slower: {error}");
+                    tracing::warn!(
+                        "cannot seal recent jobs or remove old ones, and will try again: {error}"
+                    );
                 }
             };
             self.tidier = thread::Builder::new()

@@ -100,21 +100,27 @@ impl Joiner {
     pub fn start(store: Arc<Store>, view: watch::Receiver<View>) -> std::io::Result<Self> {
         let (wake, woken) = mpsc::sync_channel(1);
         let work = move || {
-            // A daemon that restarts often must expire steps too, but not while it catches up.
-            let (mut failed, mut expire_at) = (false, Instant::now() + EXPIRY_PERIOD / 24);
+            let mut failed = false;
+            // A daemon that restarts often must expire steps too, but not while it catches up, unless it needs the room.
+            let first_wait = if store.has_room() {
+                EXPIRY_PERIOD / 24
+            } else {
+                Duration::ZERO
+            };
+            let mut expire_at = Instant::now() + first_wait;
             while woken.recv().is_ok() {
                 let began = Instant::now();
                 thread::sleep(GATHER);
-                let (clusters, expire) = (view.borrow().clone(), began > expire_at);
-                let outcome = clusters
+                let names: Vec<Name> = view
+                    .borrow()
                     .iter()
                     .filter(|(_, cluster)| cluster.record.steps_since_ms > 0)
-                    .try_for_each(|(name, _)| join(&store, &view, name, expire));
-                expire_at = if expire {
-                    began + EXPIRY_PERIOD
-                } else {
-                    expire_at
-                };
+                    .map(|(name, _)| name.clone())
+                    .collect();
+                let outcome = names.iter().try_for_each(|name| join(&store, &view, name));
+                if began >= expire_at {
+                    expire_at = began + expire_steps(&store, &names);
+                }
                 if let (Err(error), false) =
                     (&outcome, std::mem::replace(&mut failed, outcome.is_err()))
                 {
@@ -150,23 +156,25 @@ impl Drop for Joiner {
     }
 }
 
-fn join(
-    store: &Store,
-    view: &watch::Receiver<View>,
-    name: &Name,
-    expire: bool,
-) -> anyhow::Result<()> {
+fn join(store: &Store, view: &watch::Receiver<View>, name: &Name) -> anyhow::Result<()> {
     let live = || {
         let cluster = view.borrow().get(name)?.clone();
         let heard_ms = cluster.record.current_at_ms.max(cluster.state.time_ms);
         (now_ms() - heard_ms < ABANDONED_MS).then(|| cluster.state.clone())
     };
     while store.join_usage(name, live)? {}
-    if expire {
-        store.expire_steps(
-            name,
-            now_ms() - i64::from(store.config().keep_events_days.get()) * 86_400_000,
-        )?;
-    }
     Ok(())
+}
+
+/// Returns how long to wait before doing so again.
+fn expire_steps(store: &Store, clusters: &[Name]) -> Duration {
+    let before_ms = now_ms() - i64::from(store.config().keep_events_days.get()) * 86_400_000;
+    let mut clusters = clusters.iter();
+    match clusters.try_for_each(|name| store.expire_steps(name, before_ms)) {
+        Ok(()) => EXPIRY_PERIOD,
+        Err(error) => {
+            tracing::warn!("cannot remove old steps, and will try again: {error:#}");
+            super::WAKE_PERIOD
+        }
+    }
 }

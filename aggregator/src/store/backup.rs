@@ -9,7 +9,10 @@ use std::{
 use anyhow::Result;
 use rocksdb::checkpoint::Checkpoint;
 
-use super::Store;
+use super::{
+    Store,
+    receipt::{self, Receipt},
+};
 
 /// Within the store's own folder, which only the daemon may read.
 const FOLDER: &str = "store/backups";
@@ -26,7 +29,10 @@ impl Store {
                 .join(FOLDER)
                 .join(NEXT.fetch_add(1, Ordering::Relaxed).to_string()),
         );
+        // Counted first, so that the copy holds at least these.
+        let commits = receipt::commits_in(&self.db)?.unwrap_or(0);
         Checkpoint::new(&self.db)?.create_checkpoint(&frozen.0)?;
+        Receipt::create(&frozen.0, commits)?;
         Ok(frozen)
     }
 }

@@ -15,13 +15,17 @@ use super::{Store, Table, Transaction};
 use crate::view::View;
 
 const DAY: i64 = 86_400;
+/// How long tidying rests after a failure.
+const RETRY_SECONDS: i64 = 60;
 
 /// What the store keeps in memory for the history.
 pub(super) struct Upkeep {
     writer: Mutex<()>,
     unsealed: AtomicUsize,
     sealed_at: AtomicI64,
-    expired_on_day: AtomicI64,
+    /// The day before which attempts were last removed.
+    expired_to_day: AtomicI64,
+    failed_at: AtomicI64,
     /// How many jobs the controllers had when they were last compared with those that have no cluster's name.
     jobs_compared: AtomicUsize,
 }
@@ -33,7 +37,8 @@ impl Default for Upkeep {
             writer: Mutex::default(),
             unsealed: SEAL_FROM.into(),
             sealed_at: 0.into(),
-            expired_on_day: 0.into(),
+            expired_to_day: 0.into(),
+            failed_at: 0.into(),
             jobs_compared: 0.into(),
         }
     }
@@ -128,39 +133,82 @@ impl HistoryStore<'_> {
     }
 
     pub fn needs_tidying(&self, now: i64, view: &View) -> bool {
-        let upkeep = &self.store.upkeep;
-        // Each sealing rewrites the last block, so a burst gets one a second.
-        upkeep.jobs_compared.load(Relaxed) < live_jobs(view)
-            || upkeep.unsealed.load(Relaxed) >= SEAL_FROM && upkeep.sealed_at.load(Relaxed) != now
-            || upkeep.expired_on_day.load(Relaxed) != now / DAY
+        let failed_at = self.store.upkeep.failed_at.load(Relaxed);
+        let is_resting = (failed_at..failed_at + RETRY_SECONDS).contains(&now);
+        !is_resting
+            && (self.is_naming_due(view) || self.is_sealing_due(now) || self.is_expiry_due(now))
     }
 
-    /// Seals recent attempts and, once a day, forgets those that are past their retention.
+    /// Seals recent attempts and, once a day, forgets those that are past their retention. A chore counts as done
+    /// only once it has succeeded, and one that fails does not hold up the others.
     pub fn tidy(&self, now: i64, view: View) -> Result<()> {
         self.write(|| {
-            // What a controller shares with an earlier import, it has when it first reports.
-            if self
-                .store
-                .upkeep
-                .jobs_compared
-                .fetch_max(live_jobs(&view), Relaxed)
-                < live_jobs(&view)
-            {
-                self.name_after_live(&view, now)?;
+            let named = self.name_if_due(now, view);
+            let expired = self.expire_if_due(now);
+            let sealed = self.seal_if_due(now);
+            let outcome = named.and(expired).and(sealed);
+            if outcome.is_err() {
+                self.store.upkeep.failed_at.store(now, Relaxed);
             }
-            let is_due = self.needs_tidying(now, &view);
-            drop(view);
-            if !is_due {
-                return Ok(());
-            }
-            self.store.upkeep.unsealed.store(0, Relaxed);
-            self.store.upkeep.sealed_at.store(now, Relaxed);
-            let is_new_day = self.store.upkeep.expired_on_day.swap(now / DAY, Relaxed) != now / DAY;
-            match self.store.config().keep_history_days.filter(|_| is_new_day) {
-                Some(days) => history::expire(self, now - i64::from(days.get()) * DAY).map(drop),
-                None => history::seal(self),
-            }
+            outcome
         })
+    }
+
+    /// What a controller shares with an earlier import, it has when it first reports.
+    fn is_naming_due(&self, view: &View) -> bool {
+        self.store.upkeep.jobs_compared.load(Relaxed) < live_jobs(view)
+    }
+
+    fn name_if_due(&self, now: i64, view: View) -> Result<()> {
+        if self.is_naming_due(&view) {
+            self.name_after_live(&view, now)?;
+            let compared = &self.store.upkeep.jobs_compared;
+            compared.store(live_jobs(&view), Relaxed);
+        }
+        Ok(())
+    }
+
+    /// Each sealing rewrites the last block, so a burst gets one a second.
+    fn is_sealing_due(&self, now: i64) -> bool {
+        let upkeep = &self.store.upkeep;
+        let sealed_at = upkeep.sealed_at.load(Relaxed);
+        let has_many = upkeep.unsealed.load(Relaxed) >= SEAL_FROM;
+        (has_many && sealed_at != now) || sealed_at / DAY != now / DAY
+    }
+
+    fn seal_if_due(&self, now: i64) -> Result<()> {
+        if self.is_sealing_due(now) {
+            let upkeep = &self.store.upkeep;
+            let unsealed = upkeep.unsealed.load(Relaxed);
+            history::seal(self)?;
+            upkeep.unsealed.fetch_sub(unsealed, Relaxed);
+            upkeep.sealed_at.store(now, Relaxed);
+        }
+        Ok(())
+    }
+
+    /// The time before which attempts are past their retention, if they have one.
+    fn expiry_time(&self, now: i64) -> Option<i64> {
+        let days = self.store.config().keep_history_days?;
+        Some(now - i64::from(days.get()) * DAY)
+    }
+
+    /// It is due on each new day, and when `keep_history_days` changes.
+    fn is_expiry_due(&self, now: i64) -> bool {
+        let expired_to_day = self.store.upkeep.expired_to_day.load(Relaxed);
+        self.expiry_time(now)
+            .is_some_and(|before| before / DAY != expired_to_day)
+    }
+
+    fn expire_if_due(&self, now: i64) -> Result<()> {
+        if let Some(before) = self.expiry_time(now)
+            && self.is_expiry_due(now)
+        {
+            history::expire(&Expiring(self), before)?;
+            let expired_to_day = &self.store.upkeep.expired_to_day;
+            expired_to_day.store(before / DAY, Relaxed);
+        }
+        Ok(())
     }
 
     fn name_after_live(&self, view: &View, now: i64) -> Result<()> {
@@ -249,5 +297,36 @@ impl history::Store for HistoryStore<'_> {
         let mut transaction = self.store.transaction();
         transaction.change_history(changes);
         transaction.commit(true).map_err(failed)
+    }
+}
+
+/// The history while old attempts are removed, which must go on below `min_free_mib` since it is what makes room.
+struct Expiring<'a>(&'a HistoryStore<'a>);
+
+impl Read for Expiring<'_> {
+    fn get(&self, key: &[u8]) -> Result<Option<Value<'_>>> {
+        self.0.get(key)
+    }
+
+    fn scan(&self, from: &[u8], to: &[u8], visit: &mut Visit<'_>) -> Result<()> {
+        self.0.scan(from, to, visit)
+    }
+}
+
+impl history::Store for Expiring<'_> {
+    fn commit(&self, changes: Changes) -> Result<()> {
+        let store = self.0.store;
+        let removed = changes
+            .iter()
+            .filter(|(key, value)| history::is_bulk(key) && value.is_none())
+            .map(|(key, _)| key);
+        let range = removed.clone().min().cloned().zip(removed.max().cloned());
+        let mut transaction = store.transaction();
+        transaction.change_history(changes);
+        transaction.commit_without_room(true).map_err(failed)?;
+        if let Some((first, last)) = range {
+            store.reclaim(Table::HistoryBlocks, &first, &last);
+        }
+        Ok(())
     }
 }

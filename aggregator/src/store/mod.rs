@@ -1,38 +1,69 @@
 //! Everything on disk, and the only module that names RocksDB. Every key of the live state starts with its cluster's name.
 
 mod backup;
+mod damage;
 mod feed;
+mod files;
+mod health;
 mod history;
 mod log;
 mod open;
+mod pinned;
+mod receipt;
 mod records;
 mod retention;
+mod room;
+mod salvage;
 mod series;
 mod tables;
+#[cfg(test)]
+mod tests;
 mod usage;
+mod verify;
 
 use std::{
+    fs::File,
     path::PathBuf,
-    sync::{PoisonError, RwLock},
+    sync::{Mutex, MutexGuard, PoisonError, RwLock},
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 pub use feed::{Feed, FeedItem, FeedWriter};
+use health::Health;
+pub use health::Trouble;
 pub use history::HistoryStore;
 pub use log::{Entry, EntryWriter, Position, Replayed};
 pub use open::{FORMAT_VERSION, Mode};
 use prost::{Message, bytes::Bytes};
+use receipt::Receipt;
 pub use records::{ClusterRecord, SenderRecord};
-use rocksdb::{ColumnFamily, DB, Direction, IteratorMode, ReadOptions, WriteBatch, WriteOptions};
+use rocksdb::{ColumnFamily, DB, Direction, IteratorMode, ReadOptions, WriteBatch};
+pub use salvage::salvage;
 use tables::Table;
+pub use verify::Contents;
 
 use crate::config::StoreConfig;
 
 pub struct Store {
     db: DB,
+    /// Absent if the store is only read. It comes after `db`, so that the lock outlasts the database.
+    writing: Option<Writing>,
+    health: Health,
     dir: PathBuf,
     config: RwLock<StoreConfig>,
     upkeep: history::Upkeep,
+}
+
+/// What the one process that writes to a store holds.
+struct Writing {
+    receipt: Mutex<Receipt>,
+    _lock: File,
+}
+
+impl Writing {
+    fn receipt(&self) -> MutexGuard<'_, Receipt> {
+        self.receipt.lock().unwrap_or_else(PoisonError::into_inner)
+    }
 }
 
 /// Writes that reach the disk together or not at all.
@@ -83,21 +114,6 @@ impl Store {
             .into_iter()
             .try_for_each(|table| self.db.flush_cf(self.cf(table)))?;
         Ok(self.db.flush()?)
-    }
-
-    pub fn free_bytes(&self) -> Result<u64> {
-        let disk = nix::sys::statvfs::statvfs(&self.dir)?;
-        Ok(disk.blocks_available() * disk.fragment_size())
-    }
-
-    fn ensure_room(&self) -> Result<()> {
-        let (free, floor) = (self.free_bytes()? >> 20, self.config().min_free_mib);
-        ensure!(
-            free >= floor,
-            "only {free} MiB are free for {}, and the store leaves {floor} MiB (store.min_free_mib); free some space",
-            self.dir.display()
-        );
-        Ok(())
     }
 
     fn cf(&self, table: Table) -> &ColumnFamily {
@@ -162,9 +178,20 @@ impl Transaction<'_> {
     /// With `sync`, the writes outlive a power cut once this returns; without, only a crash of this process.
     pub fn commit(self, sync: bool) -> Result<()> {
         self.store.ensure_room()?;
-        let mut options = WriteOptions::default();
-        options.set_sync(sync);
-        Ok(self.store.db.write_opt(self.batch, &options)?)
+        self.commit_without_room(sync)
+    }
+
+    /// The same, even below `min_free_mib`. It is for removing data, since that is what makes room.
+    fn commit_without_room(self, sync: bool) -> Result<()> {
+        let Store { db, writing, .. } = self.store;
+        let writing = writing
+            .as_ref()
+            .context("the store is open only for reading")?;
+        if sync {
+            writing.receipt().commit(db, self.batch)
+        } else {
+            Ok(db.write(self.batch)?)
+        }
     }
 
     fn put(&mut self, table: Table, key: &[u8], value: &[u8]) {

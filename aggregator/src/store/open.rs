@@ -1,12 +1,33 @@
 //! Opening the store, or creating it.
+//!
+//! Every store is first opened only for reading, and checked for damage. A reader keeps that database. A writer goes
+//! on to open it for writing, which is the first time that any file is changed.
 
-use std::{fs::DirBuilder, os::unix::fs::DirBuilderExt, path::Path};
+use std::{
+    fs::{DirBuilder, File, TryLockError},
+    os::unix::fs::DirBuilderExt,
+    path::Path,
+    sync::Mutex,
+};
 
-use anyhow::{Context, Result, bail, ensure};
-use rocksdb::{Cache, ColumnFamilyDescriptor, DB, Options};
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use rocksdb::{Cache, ColumnFamilyDescriptor, DB, ErrorKind, Options, WriteBatch};
 
-use super::{Store, Table, backup, history};
+use super::{
+    Health, Store, Table, Writing, backup,
+    damage::{self, Damage, Manifest},
+    files::Files,
+    history,
+    pinned::Pinned,
+    receipt::{self, Receipt},
+};
 use crate::config::StoreConfig;
+
+/// The store's folder, within the data folder.
+pub(super) const FOLDER: &str = "store";
+const NO_STORE: &str = "there is none; `spulse serve` or `spulse import` creates it";
+const IN_USE: &str = "another process is using it; reach a running daemon with --server";
 
 /// Raised whenever an older release could not read what a newer one writes.
 pub const FORMAT_VERSION: u32 = 1;
@@ -24,13 +45,15 @@ pub enum Mode {
 
 impl Store {
     pub fn open(dir: &Path, mode: Mode, config: &StoreConfig) -> Result<Self> {
-        let db = open_db(&dir.join("store"), mode)
+        let (db, writing) = open_db(&dir.join(FOLDER), mode)
             .with_context(|| format!("cannot open the store in {}", dir.display()))?;
         if mode != Mode::Read {
             backup::clean(dir);
         }
         Ok(Store {
             db,
+            writing,
+            health: Health::default(),
             dir: dir.to_owned(),
             config: config.clone().into(),
             upkeep: history::Upkeep::default(),
@@ -38,42 +61,125 @@ impl Store {
     }
 }
 
-fn open_db(path: &Path, mode: Mode) -> Result<DB> {
+fn open_db(path: &Path, mode: Mode) -> Result<(DB, Option<Writing>)> {
+    // Checking a store opens all of its files, and a reader opens each twice.
+    let (_, allowed) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    setrlimit(Resource::RLIMIT_NOFILE, allowed, allowed)?;
+    ensure!(
+        mode == Mode::Write || Files::list(path)?.are_of_a_store()?,
+        NO_STORE
+    );
+    match mode {
+        Mode::Read => {
+            let pinned = Pinned::new(path)?;
+            Ok((open_checked(pinned.path(), path)?, None))
+        }
+        Mode::Write | Mode::Existing => {
+            let (db, writing) = check_and_open_for_writing(path)?;
+            Ok((db, Some(writing)))
+        }
+    }
+}
+
+fn check_and_open_for_writing(path: &Path) -> Result<(DB, Writing)> {
+    create_folder(path)?;
+    let lock = lock(path)?;
+    let is_new = !Files::list(path)?.are_of_a_store()?;
+    if !is_new {
+        drop(open_checked(path, path)?);
+    }
+    let db = open_for_writing(path)?;
+    let mut first = WriteBatch::default();
+    // Creating the store may have been cut short before this.
+    if db.latest_sequence_number() == 0 {
+        first.put(FORMAT_KEY, FORMAT_VERSION.to_string());
+    }
+    let mut receipt = Receipt::create(path, receipt::commits_in(&db)?.unwrap_or(0))?;
+    // From this commit on, the store is known to have a receipt.
+    receipt.commit(&db, first)?;
+    let writing = Writing {
+        receipt: Mutex::new(receipt),
+        _lock: lock,
+    };
+    Ok((db, writing))
+}
+
+pub(super) fn create_folder(path: &Path) -> Result<()> {
+    path.parent().map(std::fs::create_dir_all).transpose()?;
+    // It holds every user's jobs, whatever PrivateData says.
+    Ok(DirBuilder::new().recursive(true).mode(0o750).create(path)?)
+}
+
+/// Keeps other writers away until the file is closed. RocksDB's own lock comes too late, after the checks.
+pub(super) fn lock(path: &Path) -> Result<File> {
+    let folder = File::open(path)?;
+    match folder.try_lock() {
+        Ok(()) => Ok(folder),
+        Err(TryLockError::WouldBlock) => bail!(IN_USE),
+        Err(TryLockError::Error(error)) => Err(error.into()),
+    }
+}
+
+/// Opens a folder that nobody is writing to, and changes nothing in it. Errors call the folder `shown`.
+fn open_checked(path: &Path, shown: &Path) -> Result<DB> {
+    let manifest = Manifest::read(path)?;
+    let mut options = db_options();
+    // Every table file is opened now. That checks its size, and keeps it readable whatever becomes of the folder.
+    options.set_max_open_files(-1);
+    // Starting more threads takes longer than they save.
+    options.set_max_file_opening_threads(1);
+    let explain = |error: rocksdb::Error| {
+        let text = error
+            .as_ref()
+            .replace(&*path.to_string_lossy(), &shown.to_string_lossy());
+        if error.kind() == ErrorKind::IOError {
+            anyhow!(text)
+        } else {
+            Damage(text).into()
+        }
+    };
+    let db = match DB::open_cf_descriptors_read_only(&options, path, descriptors(), false) {
+        Ok(db) => db,
+        Err(error) => {
+            // A newer release may have other tables, and that is no damage.
+            if let Ok(db) = DB::open_for_read_only(&options, path, false) {
+                check_format(&db)?;
+            }
+            return Err(explain(error));
+        }
+    };
+    let checked = check_format(&db).and_then(|()| damage::check(path, &manifest, &db));
+    checked.map_err(|error| error.downcast().map_or_else(|other| other, explain))?;
+    Ok(db)
+}
+
+pub(super) fn open_for_writing(path: &Path) -> Result<DB> {
+    let mut options = db_options();
+    options.create_if_missing(true);
+    options.create_missing_column_families(true);
+    DB::open_cf_descriptors(&options, path, descriptors()).map_err(|error| {
+        // A daemon of Spulse 0.1 holds only RocksDB's lock.
+        if error.as_ref().contains("LOCK") {
+            anyhow!("{IN_USE} ({error})")
+        } else {
+            error.into()
+        }
+    })
+}
+
+pub(super) fn db_options() -> Options {
     let mut options = Options::default();
     options.set_keep_log_file_num(3);
     options.set_max_log_file_size(4 << 20);
     options.set_max_open_files(512);
     // A short write-ahead log keeps restarts quick.
     options.set_max_total_wal_size(32 << 20);
-    if path.join("CURRENT").exists() {
-        // Before anything is written, and with no table named: a newer release may have others.
-        check_format(&DB::open_for_read_only(&options, path, false)?)?;
-    } else if mode != Mode::Write {
-        bail!("there is none; `spulse serve` or `spulse import` creates it");
-    }
+    options
+}
+
+fn descriptors() -> impl IntoIterator<Item = ColumnFamilyDescriptor> {
     let cache = Cache::new_lru_cache(8 << 20);
-    let tables =
-        Table::ALL.map(|table| ColumnFamilyDescriptor::new(table.name(), table.options(&cache)));
-    if mode == Mode::Read {
-        return Ok(DB::open_cf_descriptors_read_only(
-            &options, path, tables, false,
-        )?);
-    }
-    path.parent().map(std::fs::create_dir_all).transpose()?;
-    // It holds every user's jobs, whatever PrivateData says.
-    DirBuilder::new().recursive(true).mode(0o750).create(path)?;
-    options.create_if_missing(true);
-    options.create_missing_column_families(true);
-    let db = DB::open_cf_descriptors(&options, path, tables).map_err(|error| {
-        match error.as_ref().contains("LOCK") {
-            true => anyhow::anyhow!(
-                "another process is using it; reach a running daemon with --server ({error})"
-            ),
-            false => error.into(),
-        }
-    })?;
-    db.put(FORMAT_KEY, FORMAT_VERSION.to_string())?;
-    Ok(db)
+    Table::ALL.map(|table| ColumnFamilyDescriptor::new(table.name(), table.options(&cache)))
 }
 
 fn check_format(db: &DB) -> Result<()> {

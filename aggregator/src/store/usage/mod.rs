@@ -4,6 +4,8 @@ mod join;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeSet;
+
 use anyhow::Result;
 use prost::Message;
 use rocksdb::{Direction, IteratorMode, ReadOptions};
@@ -70,21 +72,34 @@ impl Store {
         Ok(steps)
     }
 
-    /// Forgets the steps that were last heard of before that time. Their jobs keep the totals.
+    /// Forgets the steps that were last heard of before that time. Their jobs keep the totals, so the steps of a job
+    /// that has yet to be joined stay.
     pub fn expire_steps(&self, cluster: &str, before_ms: i64) -> Result<()> {
+        let unjoined: BTreeSet<u64> = self
+            .scan_bytes(Table::Unjoined, cluster, &[], Direction::Forward)
+            .map(|request| Ok(request?.0))
+            .collect::<Result<_>>()?;
         let mut transaction = self.transaction();
+        let mut highest_id = None;
         for entry in self.scan::<StepUsage>(Table::Steps, cluster, &[], Direction::Forward) {
-            let (_, step) = entry?;
-            if step.time_ms < before_ms {
+            let (job_id, step) = entry?;
+            if step.time_ms < before_ms && !unjoined.contains(&job_id) {
                 transaction.batch.delete_cf(
                     self.cf(Table::Steps),
                     step_key(cluster, &step, step.state() != State::Running),
                 );
+                highest_id = Some(job_id);
             }
             if transaction.batch.len() >= DELETIONS_PER_COMMIT {
-                self.db.write(std::mem::take(&mut transaction.batch))?;
+                let full = std::mem::replace(&mut transaction, self.transaction());
+                full.commit_without_room(false)?;
             }
         }
-        Ok(self.db.write(transaction.batch)?)
+        transaction.commit_without_room(false)?;
+        if let Some(job_id) = highest_id {
+            let (from, to) = (key(cluster, &[]), key(cluster, &[job_id + 1]));
+            self.reclaim(Table::Steps, &from, &to);
+        }
+        Ok(())
     }
 }
