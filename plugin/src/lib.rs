@@ -3,6 +3,7 @@
 //! Slurm calls the functions in `slurm::entry`. Everything outside `slurm` is safe Rust.
 
 mod controller;
+mod directory;
 mod doctor;
 mod node;
 mod options;

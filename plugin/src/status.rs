@@ -40,6 +40,7 @@ pub enum Topic {
     Disk,
     Overflow,
     Damage,
+    Names,
     Uplink,
 }
 

@@ -5,6 +5,9 @@
  *   SANDBOX_HOST     its host name
  *   SANDBOX_ADDRESS  where it listens when it asks for every interface, as Slurm's daemons do
  *   SANDBOX_PASSWD   a file of users, searched before the machine's own
+ *
+ * While that file has a neighbour with ".stall" added to its name, the plugin's threads get no answer
+ * about any uid, as from a directory server that hangs.
  */
 #include <arpa/inet.h>
 #include <dlfcn.h>
@@ -13,6 +16,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -75,8 +79,21 @@ int getpwnam_r(const char *name, struct passwd *user, char *text, size_t size,
 	return error == ENOENT ? NEXT(getpwnam_r)(name, user, text, size, found) : error;
 }
 
+static void stall_the_plugin(void)
+{
+	char thread[16] = "", marker[sizeof passwd_file + 8];
+
+	prctl(PR_GET_NAME, thread);
+	if (strncmp(thread, "spulse-", 7) != 0)
+		return;
+	snprintf(marker, sizeof marker, "%s.stall", passwd_file);
+	while (access(marker, F_OK) == 0)
+		usleep(50000);
+}
+
 int getpwuid_r(uid_t uid, struct passwd *user, char *text, size_t size, struct passwd **found)
 {
+	stall_the_plugin();
 	int error = uid >= FIRST_UID ? find(NULL, uid, user, text, size, found) : ENOENT;
 	return error == ENOENT ? NEXT(getpwuid_r)(uid, user, text, size, found) : error;
 }

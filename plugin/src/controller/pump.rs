@@ -12,8 +12,9 @@ use super::{
     channel::{JobChanges, Message},
 };
 use crate::{
+    directory,
     rows::{self, Factors, Names},
-    slurm::{Controller, NameCache},
+    slurm::Controller,
     spool::Room,
     status::{self, Topic},
 };
@@ -46,7 +47,7 @@ pub fn run(side: &Side, controller: &'static Controller) {
         incomplete: false,
         needs_repair: false,
     };
-    let mut names = NameCache::new(controller);
+    let mut names = controller;
     loop {
         while let Some((time_ms, message)) = side.channel.pop() {
             super::fault_for_tests("pump");
@@ -104,6 +105,8 @@ impl Pump<'_> {
         let last = spool.append(mem::take(&mut self.batch));
         self.batch_bytes = 0;
         self.needs_repair |= spool.take_lost();
+        // Rows that went out with a number for a name are sent again.
+        self.needs_repair |= directory::take_late_names();
         let before = mem::replace(&mut self.room, spool.room());
         if self.room == Room::Everything {
             if mem::take(&mut self.needs_repair) {

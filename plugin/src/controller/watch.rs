@@ -3,7 +3,10 @@
 //! The sweeper can't tell: on a large and quiet cluster it takes no lock for many seconds.
 
 use std::{
-    sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed},
+    sync::{
+        Mutex,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
     thread,
     time::{Duration, Instant},
 };
@@ -12,7 +15,7 @@ use spulse_proto::ingest::{Rpc, event::Kind};
 
 use super::{Side, channel::Message};
 use crate::{
-    slurm::{Controller, Halt, NameCache},
+    slurm::{Controller, Halt},
     status::{self, Topic},
 };
 
@@ -27,8 +30,8 @@ const UNANSWERED_AFTER: Duration = Duration::from_secs(300);
 pub struct Watch {
     /// The term in which slurmctld was last seen to answer.
     answering_term: AtomicU64,
-    /// Since when it has kept us waiting, in milliseconds since the epoch; 0 if it has not.
-    waiting_since: AtomicI64,
+    /// Since when slurmctld has kept us waiting. Setting the host's clock does not move this.
+    waiting_since: Mutex<Option<Instant>>,
     /// How many requests it has served that may have changed a job.
     edits: AtomicU64,
 }
@@ -44,10 +47,16 @@ impl Watch {
     }
 
     pub fn blocked_ms(&self) -> u64 {
-        match self.waiting_since.load(Relaxed) {
-            0 => 0,
-            since => (status::now_ms() - since).max(0) as u64,
-        }
+        let since = *status::lock(&self.waiting_since);
+        since.map_or(0, |since| since.elapsed().as_millis() as u64)
+    }
+
+    fn begin_waiting(&self) {
+        status::lock(&self.waiting_since).get_or_insert_with(Instant::now);
+    }
+
+    fn end_waiting(&self) {
+        *status::lock(&self.waiting_since) = None;
     }
 }
 
@@ -55,7 +64,8 @@ pub fn run(side: &Side, controller: &'static Controller) {
     let watch = &side.watch;
     // A backup's RPC tables carry on from one term to the next, so this is not renewed.
     let controller_start_time = status::now_ms() / 1000;
-    let (mut names, mut next_statistics) = (NameCache::new(controller), Instant::now());
+    let mut names = controller;
+    let mut next_statistics = Instant::now();
     let mut look = |term: u64| {
         if watch.has_answered(term) {
             drop(controller.lock_tables()?);
@@ -65,7 +75,10 @@ pub fn run(side: &Side, controller: &'static Controller) {
         } else if !controller.listening() {
             return Err(Halt::Pause);
         }
-        let mut statistics = controller.statistics(&mut names)?;
+        let answer = controller.statistics()?;
+        // Time spent on looking up names is not slurmctld's.
+        watch.end_waiting();
+        let statistics = answer.row(controller_start_time, &mut names);
         controller
             .term()
             .filter(|&now| now == term)
@@ -73,7 +86,6 @@ pub fn run(side: &Side, controller: &'static Controller) {
         next_statistics = Instant::now() + STATISTICS_EVERY;
         watch.answering_term.store(term, Relaxed);
         watch.edits.store(edits(&statistics.rpcs_by_type), Relaxed);
-        statistics.controller_start_time = controller_start_time;
         if side.channel.is_calm() {
             side.channel
                 .push(Message::Events(vec![Kind::Statistics(statistics)]));
@@ -81,12 +93,10 @@ pub fn run(side: &Side, controller: &'static Controller) {
         Ok(())
     };
     loop {
-        let _ = watch
-            .waiting_since
-            .compare_exchange(0, status::now_ms(), Relaxed, Relaxed);
+        watch.begin_waiting();
         let answered = controller.term().is_some_and(|term| look(term).is_ok());
         if answered || controller.term().is_none() {
-            watch.waiting_since.store(0, Relaxed);
+            watch.end_waiting();
             status::clear(Topic::Unanswered);
         } else if Duration::from_millis(watch.blocked_ms()) > UNANSWERED_AFTER {
             let remedy = "Check that sdiag works on this host, as SlurmUser";

@@ -39,4 +39,3 @@ mod sys {
 pub use host::{Release, Settings, log_info};
 pub use lock::{Controller, Halt, Lock, Place};
 use memory::Trail;
-pub use names::NameCache;

@@ -4,6 +4,7 @@ use spulse_proto::ingest::{Cycles, Exit, Rpc, Statistics};
 
 use super::{
     Controller, Halt,
+    api::Answer,
     memory::{array, text},
     sys,
 };
@@ -34,22 +35,38 @@ impl Controller {
         self.term().is_some() && unsafe { (self.symbols.slurm_ping)(*self.symbols.own_index) } == 0
     }
 
-    /// All but `controller_start_time`.
-    pub fn statistics(&self, names: &mut impl Names) -> Result<Statistics, Halt> {
+    pub fn statistics(&self) -> Result<RawStatistics<'_>, Halt> {
         let mut request = sys::stats_info_request_msg_t {
             command_id: sys::STAT_COMMAND_GET,
         };
         // SAFETY: the call and the function that frees its answer belong together.
-        let s = unsafe {
+        let answer = unsafe {
             self.ask(
                 |answer| (self.symbols.slurm_get_statistics)(answer, &mut request),
                 self.symbols.slurm_free_stats_response_msg,
             )
         }?;
+        Ok(RawStatistics {
+            controller: self,
+            answer,
+        })
+    }
+}
+
+/// slurmctld's answer, in which users are still numbers.
+pub struct RawStatistics<'a> {
+    controller: &'a Controller,
+    answer: Answer<sys::stats_info_response_msg_t>,
+}
+
+impl RawStatistics<'_> {
+    /// `controller_start_time` tells the aggregator when the counts began again.
+    pub fn row(&self, controller_start_time: i64, names: &mut impl Names) -> Statistics {
+        let s = &self.answer;
         // SAFETY: each array has as many entries as the answer says, and a message type's name is static.
         let (rpcs_by_type, rpcs_by_user) = unsafe {
             let (types, users) = (s.rpc_type_size, s.rpc_user_size);
-            let type_name = |id| text((self.symbols.rpc_name)(id));
+            let type_name = |id| text((self.controller.symbols.rpc_name)(id));
             (
                 rpcs(
                     array(s.rpc_type_id, types),
@@ -75,8 +92,8 @@ impl Controller {
         };
         #[cfg(not(slurm_23_11))]
         let (main_exits, backfill_exits) = (&[], &[]);
-        Ok(Statistics {
-            controller_start_time: 0,
+        Statistics {
+            controller_start_time,
             time: s.req_time,
             since_time: s.req_time_start,
             server_threads: s.server_thread_count,
@@ -115,7 +132,7 @@ impl Controller {
             backfilled_heterogeneous: s.bf_backfilled_het_jobs,
             rpcs_by_type,
             rpcs_by_user,
-        })
+        }
     }
 }
 
