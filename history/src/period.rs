@@ -2,7 +2,7 @@
 
 use jiff::{
     Span, Timestamp, ToSpan, ZonedDateTime,
-    civil::{Date, DateTime, ISOWeekDate, Weekday},
+    civil::{Date, DateTime, ISOWeekDate, Time, Weekday},
     tz::{AmbiguousOffset, TimeZone},
 };
 
@@ -22,6 +22,45 @@ fn midnight(date: Date, zone: &TimeZone) -> Option<i64> {
             .timestamp()
             .as_second(),
     )
+}
+
+/// A time of day with no date, as in `3:00`, `16:30` or `16:30:15`.
+#[derive(Clone, Copy)]
+struct TimeOfDay(Time);
+
+impl TimeOfDay {
+    fn read(text: &str) -> Option<Self> {
+        let (hour, rest) = text.trim().split_once(':')?;
+        if !(1..=2).contains(&hour.len()) {
+            return None;
+        }
+        format!("{hour:0>2}:{rest}").parse().ok().map(Self)
+    }
+
+    /// The last moment, up to and including `limit`, at which clocks show this time.
+    fn last_until(self, limit: i64, zone: &TimeZone) -> Option<i64> {
+        let moments = self.moments_near(limit, zone).into_iter();
+        moments.filter(|&moment| moment <= limit).max()
+    }
+
+    /// The first moment after `start` at which clocks show this time.
+    fn first_after(self, start: i64, zone: &TimeZone) -> Option<i64> {
+        let moments = self.moments_near(start, zone).into_iter();
+        moments.filter(|&moment| moment > start).min()
+    }
+
+    /// When clocks show this time on the day of `time`, the day before and the day after.
+    fn moments_near(self, time: i64, zone: &TimeZone) -> Vec<i64> {
+        let today = zoned(time, zone).date();
+        let mut moments = Vec::new();
+        for day in [today - 1.day(), today, today + 1.day()] {
+            // In the night in which clocks go back, they show some times twice.
+            let local = || zone.to_ambiguous_timestamp(day.to_datetime(self.0));
+            let readings = [local().compatible(), local().later()];
+            moments.extend(readings.into_iter().flatten().map(|at| at.as_second()));
+        }
+        moments
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -117,11 +156,12 @@ impl Period {
 
     /// Reads `2026`, `2026-Q1`, `2026-03`, `2026-W10`, `2026-03-05`, `today`, `yesterday`, `last-month`, `this-week`,
     /// `30d` (up to now), or a moment such as `now`, `2026-03-05T14:30` or `@1772720000`, which gives an empty period.
+    /// A time of day, such as `14:30`, is the latest moment at which clocks showed it.
     pub fn parse(text: &str, zone: &TimeZone, now: i64) -> Result<Self> {
         Self::read(text.trim(), zone, now).ok_or_else(|| {
             Error::Invalid(format!(
                 "cannot read {text:?} as a time; write it like 2026, 2026-Q1, 2026-03, 2026-W10, 2026-03-05, \
-                 2026-03-05T14:30, yesterday, last-month, this-year or 30d"
+                 2026-03-05T14:30, 14:30, yesterday, last-month, this-year or 30d"
             ))
         })
     }
@@ -130,13 +170,27 @@ impl Period {
     ///
     /// `to` is where the period stops, so it is left out. Alone, `from` is the whole of a named period such as
     /// `2026-03` or `yesterday`, and runs on from a date or a moment.
+    ///
+    /// A time of day takes its date from the other end, so `16:02` to `16:30` is always 28 minutes.
     pub fn between(from: &str, to: &str, zone: &TimeZone, now: i64) -> Result<Self> {
         let parse = |text: &str| {
             (!text.is_empty())
                 .then(|| Self::parse(text, zone, now))
                 .transpose()
         };
-        let period = match (parse(from)?, parse(to)?) {
+        let (mut start, mut end) = (parse(from)?, parse(to)?);
+        if let (Some(start), Some(end)) = (&mut start, &mut end) {
+            if let Some(time) = TimeOfDay::read(to) {
+                // After a longer period such as `7d`, the latest such time stands, provided that it is after the start.
+                if start.is_empty() || end.from <= start.from {
+                    *end = time.first_after(start.from, zone).map_or(*end, Self::at);
+                }
+            } else if let Some(time) = TimeOfDay::read(from) {
+                let limit = now.min(end.from - 1);
+                *start = time.last_until(limit, zone).map_or(*start, Self::at);
+            }
+        }
+        let period = match (start, end) {
             (None, None) => Self::ALL,
             (None, Some(end)) => Self {
                 from: 0,
@@ -161,6 +215,14 @@ impl Period {
             )));
         }
         Ok(period)
+    }
+
+    /// The empty period that stands for a moment.
+    fn at(time: i64) -> Self {
+        Self {
+            from: time,
+            to: time,
+        }
     }
 
     pub fn is_empty(self) -> bool {
@@ -224,12 +286,11 @@ impl Period {
     }
 
     fn read(text: &str, zone: &TimeZone, now: i64) -> Option<Self> {
-        let moment = |time| {
-            Some(Self {
-                from: time,
-                to: time,
-            })
-        };
+        let moment = |time| Some(Self::at(time));
+        // This comes first, because `16:30:00` would also pass for a length of sixteen and a half hours.
+        if let Some(time) = TimeOfDay::read(text) {
+            return moment(time.last_until(now, zone)?);
+        }
         let before = |unit: Unit| unit.around(unit.around(now, zone).from - 1, zone);
         let holding = |unit: Unit, date: Date| {
             Some(unit.around(midnight(date, zone)?, zone))

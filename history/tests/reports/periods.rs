@@ -100,3 +100,44 @@ fn each_label_reads_back_as_its_period_even_in_the_repeated_hour() {
         }
     }
 }
+
+#[test]
+fn a_time_of_day_takes_its_date_from_the_other_end() {
+    let zone = paris();
+    let moment = |text: &str| Period::parse(text, &zone, 0).unwrap().from;
+    let now = moment("2026-03-05T16:06");
+    for (from, to, expected) in [
+        ("16:02", "16:30", "2026-03-05 16:02 to 2026-03-05 16:30"),
+        (
+            "16:02:00",
+            "16:30:00",
+            "2026-03-05 16:02 to 2026-03-05 16:30",
+        ),
+        ("9:00", "10:30", "2026-03-05 09:00 to 2026-03-05 10:30"),
+        ("16:10", "16:30", "2026-03-04 16:10 to 2026-03-04 16:30"),
+        ("23:00", "01:00", "2026-03-04 23:00 to 2026-03-05 01:00"),
+        ("2h", "16:30", "2026-03-05 14:06 to 2026-03-05 16:30"),
+        ("7d", "03:00", "2026-02-26 16:06 to 2026-03-05 03:00"),
+        ("today", "18:00", "2026-03-05 to 2026-03-05 18:00"),
+        (
+            "2026-01-09T14:00",
+            "16:30",
+            "2026-01-09 14:00 to 2026-01-09 16:30",
+        ),
+        (
+            "14:00",
+            "2026-01-09T16:30",
+            "2026-01-09 14:00 to 2026-01-09 16:30",
+        ),
+        ("16:30", "", "since 2026-03-04 16:30"),
+        ("", "16:06", "before 2026-03-05 16:06"),
+    ] {
+        let period = Period::between(from, to, &zone, now).unwrap();
+        assert_eq!(period.label(&zone), expected, "from {from:?} to {to:?}");
+    }
+    assert!(Period::parse("25:00", &zone, now).is_err());
+
+    let after_clocks_went_back = moment("2026-10-25T04:00");
+    let twice = Period::parse("02:30", &zone, after_clocks_went_back).unwrap();
+    assert_eq!(twice.from, moment("2026-10-25T02:30+01:00"));
+}
