@@ -50,6 +50,41 @@ impl CloudConfig {
             hourly_max: self.max_hourly_cost.map(|most| most.0),
         }
     }
+
+    /// Says which prices can never hold, because an earlier one with another amount takes all of their nodes.
+    pub fn hidden_prices(&self) -> Vec<String> {
+        let mut remarks = Vec::new();
+        for (index, price) in self.prices.iter().enumerate() {
+            let hides = |earlier: &NodePrice| {
+                earlier.takes_all_of(price) && earlier.hourly.0 != price.hourly.0
+            };
+            if let Some(earlier) = self.prices[..index].iter().position(hides) {
+                remarks.push(format!(
+                    "cloud.prices number {} never holds, because number {} comes first and takes all of its nodes",
+                    index + 1,
+                    earlier + 1
+                ));
+            }
+        }
+        remarks
+    }
+}
+
+impl NodePrice {
+    /// Whether each of its conditions is one of the other's too.
+    fn takes_all_of(&self, other: &Self) -> bool {
+        let mut pairs = self.conditions().into_iter().zip(other.conditions());
+        pairs.all(|(own, others)| own.is_none() || own == others)
+    }
+
+    fn conditions(&self) -> [Option<&str>; 4] {
+        [
+            self.cluster.as_deref(),
+            self.nodes.as_ref().map(|nodes| nodes.0.as_str()),
+            self.feature.as_deref(),
+            self.partition.as_deref(),
+        ]
+    }
 }
 
 impl TryFrom<f64> for Money {

@@ -10,8 +10,10 @@ use jiff::tz::TimeZone;
 use serde::Deserialize;
 use spulse_history::{
     Condition, Interval, Period, Site, Unit, is_field,
-    site::{Application, Level, Maintenance, Place, Price},
+    site::{Application, Hosts, Level, Maintenance, Place, Price},
 };
+
+use crate::model::HostList;
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -61,6 +63,8 @@ struct Resources {
     to: When,
     cluster: String,
     partitions: Vec<String>,
+    /// A host list, by which imported outages find their partitions. Only for capacity.
+    nodes: String,
     gpu_type: String,
     cpus: u32,
     gpus: u32,
@@ -116,6 +120,12 @@ impl ReportsConfig {
     }
 }
 
+impl Hosts for HostList {
+    fn contains(&self, node: &str) -> bool {
+        HostList::contains(self, node)
+    }
+}
+
 impl PriceEntry {
     fn price(&self, zone: &TimeZone) -> Result<Price> {
         let PriceEntry {
@@ -159,11 +169,20 @@ impl Resources {
         let Resources {
             cluster,
             partitions,
+            nodes,
             gpu_type,
             cpus,
             gpus,
             ..
         } = self.clone();
+        if !nodes.is_empty() {
+            ensure!(
+                condition == Condition::Installed,
+                "only capacity takes `nodes`"
+            );
+            let hosts: HostList = nodes.parse().map_err(anyhow::Error::msg)?;
+            site.host_lists.insert(nodes.clone(), Arc::new(hosts));
+        }
         ensure!(
             condition == Condition::Installed || self.from.is_some() && self.to.is_some(),
             "it needs `from` and `to`"
@@ -182,10 +201,9 @@ impl Resources {
         }
         ensure!(!cluster.is_empty(), "it needs `cluster`");
         let (start_time, end_time, cpus, gpus) = (period.from, period.to, cpus.into(), gpus.into());
-        let node = String::new();
         site.intervals.push(Interval {
             cluster,
-            node,
+            node: nodes,
             partitions,
             gpu_type,
             condition,

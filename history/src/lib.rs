@@ -4,13 +4,16 @@
 
 mod columns;
 mod error;
+pub mod gpu_types;
 mod job_id;
 mod ledger;
 pub mod model;
 mod period;
+mod prices;
 mod report;
 pub mod sacct;
 pub mod site;
+pub mod state;
 mod store;
 pub mod synthetic;
 mod write;
@@ -21,6 +24,7 @@ pub use job_id::{JobId, JobNumbers, Numbered};
 pub use ledger::Ledger;
 pub use model::{Attempt, Condition, Ending, Interval, Source, Used, Waited};
 pub use period::{Period, Unit};
+pub use prices::describe_ties;
 pub use report::{
     Access, Filter, History, Line, MEASURES, Measure, ORDERS, Page, Query, Report, dimensions,
     is_field,

@@ -18,8 +18,16 @@ pub struct Site {
     /// Attempts that ended in these states cost nothing.
     pub uncharged_states: Vec<String>,
     /// Capacity and outages, for times when no controller was watched.
+    /// The `node` of capacity is empty, or a host list of its nodes.
     pub intervals: Vec<Interval>,
+    /// Each of those host lists by its text, ready to be matched.
+    pub host_lists: HashMap<String, Arc<dyn Hosts>>,
     pub maintenance: Vec<Maintenance>,
+}
+
+/// A set of nodes' names.
+pub trait Hosts: std::fmt::Debug + Send + Sync {
+    fn contains(&self, node: &str) -> bool;
 }
 
 impl Default for Site {
@@ -31,6 +39,7 @@ impl Default for Site {
             prices: Vec::new(),
             uncharged_states: Vec::new(),
             intervals: Vec::new(),
+            host_lists: HashMap::default(),
             maintenance: Vec::new(),
         }
     }
@@ -121,7 +130,7 @@ impl Application {
 }
 
 /// Money for each hour of a resource. Of the prices that apply, the one with the most conditions holds,
-/// and then the one that began last. A condition that is empty matches everything.
+/// and then the one that began last; if two still tie, there is no cost. A condition that is empty matches everything.
 #[derive(Clone, Debug)]
 pub struct Price {
     pub period: Period,

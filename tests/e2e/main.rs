@@ -13,6 +13,7 @@ mod grpcurl;
 mod harness;
 mod import;
 mod import_slurm;
+mod money;
 mod oracle;
 mod past;
 mod plugin_peer;

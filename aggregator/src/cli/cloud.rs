@@ -11,6 +11,7 @@ use super::{
     why::apart,
     words::{self, span},
 };
+use crate::model::unpriced::nodes_left_out;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -98,6 +99,9 @@ fn cluster(out: &mut impl Write, cluster: &ElasticCluster) -> io::Result<()> {
                 "Cost so far",
                 format!("{:.2}; {:.2} idle", cost.total, cost.total_idle),
             );
+            if let Some(left_out) = nodes_left_out(&cost) {
+                row("Left out", left_out);
+            }
         }
         None => row(
             "Cost",

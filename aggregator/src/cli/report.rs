@@ -17,6 +17,7 @@ use super::{
     words::{self, Clock},
 };
 use crate::{
+    model::unpriced::with_unpriced_column,
     pages::{self, explore, usage},
     query::{KeyedRows, number},
     store::Mode,
@@ -25,7 +26,7 @@ use crate::{
 /// The options that choose jobs and a period.
 #[derive(clap::Args)]
 pub struct SelectionArgs {
-    /// The period, or where it starts: 2026, 2026-Q1, 2026-03, 2026-03-05, 2026-03-05T14:30, yesterday, last-month, 30d
+    /// The period, or where it starts: 2026, 2026-Q1, 2026-03, 2026-03-05, 2026-03-05T14:30, 14:30, yesterday, last-month, 30d
     #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
     from: Option<String>,
     /// Where the period stops; this moment is left out
@@ -173,6 +174,7 @@ pub async fn run(
             .await?
             .into_inner();
         warn(summary.has_data, "", &summary.period, &summary.freshness);
+        print_notes(&summary.notes);
         let rows = summary.lines.iter().map(|line| {
             let (name, number) = (
                 line.measure.as_ref().map(|measure| &measure.name),
@@ -201,13 +203,14 @@ pub async fn run(
         String::new()
     };
     warn(report.has_data, &subject, &report.period, &report.freshness);
+    print_notes(&report.notes);
     let mut out = output::stdout();
     match format {
         Format::Json => output::json_line(&mut out, &KeyedRows(report))?,
         Format::Csv => explore::write_csv(&mut out, &report).map_err(output::csv_error)?,
         Format::Table if report.has_data => {
             writeln!(out, "{}\n", heading(&report.period))?;
-            table(&mut out, &report)?;
+            table(&mut out, &with_unpriced_column(&report))?;
         }
         Format::Table => {}
     }
@@ -226,6 +229,7 @@ async fn html(
         .await?
         .into_inner();
     warn(summary.has_data, "", &summary.period, &summary.freshness);
+    print_notes(&summary.notes);
     let mut reports = Vec::new();
     for request in usage::requests(&selection, &summary, &catalog) {
         reports.push(
@@ -302,6 +306,13 @@ fn warn(has_data: bool, subject: &str, period: &Option<Period>, freshness: &[Fre
         );
     }
     output::warn_of_trouble(freshness);
+}
+
+/// They go to standard error, so that they never get into the JSON or CSV that a program reads.
+fn print_notes(notes: &[String]) {
+    for note in notes {
+        eprintln!("spulse: {}", printable(note));
+    }
 }
 
 fn label(period: &Option<Period>) -> &str {

@@ -64,6 +64,8 @@ struct Rates {
     hourly: i64,
     hourly_idle: i64,
     hourly_all: i64,
+    /// Nodes that would be charged for, but have no price.
+    unpriced_nodes: i64,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]
@@ -90,6 +92,9 @@ pub struct ElasticTotals {
     /// When the quota last refused a node, unless that is known to be over.
     #[prost(int64, optional, tag = "10")]
     quota_hit_time: Option<i64>,
+    /// Node-seconds that `cost` leaves out.
+    #[prost(uint64, tag = "11")]
+    pub unpriced_seconds: u64,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]
@@ -157,6 +162,9 @@ impl Rates {
             phase.is_alive() || phase == Phase::Down || phase == Phase::Booting && !life.refused;
         self.hourly_all += price;
         self.hourly += if charged { price } else { 0 };
+        if charged && life.price.is_none() {
+            self.unpriced_nodes += sign;
+        }
         if phase == Phase::Idle {
             self.idle_nodes += sign;
             self.hourly_idle += price;
@@ -185,6 +193,15 @@ impl Elastic {
         [now, idle, self.prices().hourly_max.unwrap_or(all)]
     }
 
+    /// The nodes that the cost of an hour leaves out. With no prices there is no cost to leave them out of.
+    pub fn unpriced_nodes(&self) -> u32 {
+        if self.prices().prices.is_empty() {
+            0
+        } else {
+            self.rates.unpriced_nodes as u32
+        }
+    }
+
     pub fn waits_for_quota(&self, now: i64) -> bool {
         self.totals
             .quota_hit_time
@@ -193,8 +210,10 @@ impl Elastic {
 
     pub(super) fn pass(&mut self, seconds: u64) {
         let ([hourly, hourly_idle, _], hours) = (self.hourly(), seconds as f64 / 3600.0);
+        let unpriced_nodes = u64::from(self.unpriced_nodes());
         let totals = Arc::make_mut(&mut self.totals);
         totals.watched_seconds += seconds;
+        totals.unpriced_seconds += unpriced_nodes * seconds;
         totals.idle_seconds += self.rates.idle_nodes as u64 * seconds;
         totals.cost += hourly * hours;
         totals.idle_cost += hourly_idle * hours;

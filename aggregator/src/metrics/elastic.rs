@@ -148,4 +148,16 @@ pub(super) fn nodes(out: &mut Exposition) {
         "The part of that for idle nodes.",
         |all| all.total_idle,
     );
+    cost(
+        "gauge",
+        "slurm_cost_unpriced_nodes",
+        "Nodes that are booting or on and have no price, which the cost leaves out.",
+        |all| all.unpriced_nodes.into(),
+    );
+    cost(
+        "counter",
+        "slurm_cost_unpriced_seconds_total",
+        "Time of such nodes, which the accrued cost leaves out.",
+        |all| all.total_unpriced_seconds as f64,
+    );
 }

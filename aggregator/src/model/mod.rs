@@ -7,6 +7,7 @@ mod job;
 pub mod job_state;
 mod node;
 pub mod tasks;
+pub mod unpriced;
 pub mod usage;
 mod waits;
 pub mod words;

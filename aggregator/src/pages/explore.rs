@@ -11,10 +11,10 @@ use super::{
     Context, Url,
     chart::{self, Bar, Line, MAX_LINES, Shape, Step},
     frame::Page,
-    parts::{card, card_of, carry, condition, empty, field, link, table},
+    parts::{card, card_of, carry, condition, empty, field, link, notes, table},
     usage::{SELECTION, chips, period_fields},
 };
-use crate::model::words;
+use crate::model::{unpriced::with_unpriced_column, words};
 
 pub const USUAL_MEASURE: &str = "cpu_hours";
 pub const USUAL_DIMENSION: &str = "month";
@@ -80,12 +80,13 @@ pub fn page(
     );
     let body = html! {
         (card(6, "Question", form))
+        @if let Ok(report) = report { (notes(&report.notes)) }
         (card_of(6, &title, report, |report| match report.rows.is_empty() {
             true => empty("No job matches."),
             false => plot(report, |row| jobs(report, row)),
         }))
         @if let Some(report) = report.as_ref().ok().filter(|report| !report.rows.is_empty()) {
-            (card(6, "Figures", rows(report, |row| jobs(report, row))))
+            (card(6, "Figures", rows(&with_unpriced_column(report), |row| jobs(report, row))))
         }
     };
     let report = report.as_ref().ok();
@@ -136,6 +137,7 @@ pub(super) fn rows(report: &ReportResponse, url: impl Fn(&ReportRow) -> Option<U
 }
 
 pub fn write_csv(out: impl io::Write, report: &ReportResponse) -> csv::Result<()> {
+    let report = with_unpriced_column(report);
     let mut lines = csv::Writer::from_writer(out);
     lines.write_record(
         report

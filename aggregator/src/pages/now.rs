@@ -142,7 +142,11 @@ impl Now {
             (tile("Waiting jobs", &count(pending.jobs), list("PENDING", if pending.jobs > 0 { &waited } else { "none" })))
             (tile("Nodes", &count(nodes.nodes), link(Some(context.link("nodes")), &format!("{} down or drained", count(out)))))
             @if let Some(cost) = self.elastic.as_ref().and_then(|elastic| elastic.cost) {
-                (tile("Cost an hour", &words::measured(cost.hourly, "money"), format!("at most {}", words::measured(cost.hourly_max, "money"))))
+                @let note = match cost.unpriced_nodes {
+                    0 => format!("at most {}", words::measured(cost.hourly_max, "money")),
+                    nodes => format!("without nodes that have no price: {}", count(nodes)),
+                };
+                (tile("Cost an hour", &words::measured(cost.hourly, "money"), note))
             }
         }
     }
@@ -345,6 +349,13 @@ fn cost(elastic: &ElasticCluster) -> Markup {
                     money(cost.total_idle)
                 )
             }),
+        ),
+        (
+            "Left out",
+            elastic
+                .cost
+                .as_ref()
+                .and_then(crate::model::unpriced::nodes_left_out),
         ),
         (
             "Last error",

@@ -32,6 +32,11 @@ pub fn empty(text: &str) -> Markup {
     html! { p.empty { (text) } }
 }
 
+/// An answer's remarks on its own figures, each across the whole page.
+pub fn notes(notes: &[String]) -> Markup {
+    html! { @for note in notes { p.banner.note role="note" { (sentence(note)) } } }
+}
+
 /// With a capital and a full stop.
 pub fn sentence(text: &str) -> String {
     let mut letters = text.trim_end_matches('.').chars();

@@ -14,7 +14,7 @@ use super::{
     chart::{self, Bar, Line, Shape, Step},
     explore,
     frame::Page,
-    parts::{card, card_of, carry, choices, condition, empty, field, table, tile},
+    parts::{card, card_of, carry, choices, condition, empty, field, notes, table, tile},
 };
 use crate::model::words;
 
@@ -208,6 +208,7 @@ impl Usage {
             .iter()
             .find(|report| report.by == ["partition"]);
         html! {
+            (notes(&self.summary.notes))
             dl.tiles { @for line in headlines { @let [name, value, _, change] = shown(line); (tile(name.trim_end_matches(" of available CPUs"), &value, versus(&change))) } }
             @if let Ok(report) = over_time { (self.trends(context, report)) }
             (card_of(2, &format!("CPU-hours by {level_name}"), level, |report| ranking(report, 0, true)))
@@ -263,11 +264,12 @@ impl Usage {
             self.summary.period.as_ref()?,
         );
         let spelt = |time| context.format(time, "%Y-%m-%d");
-        Some(if url.get("from").is_empty() {
-            url.set("from", spelt(period.from_time))
-                .set("to", spelt(period.to_time))
-        } else {
-            url
+        Some(match (url.get("from"), url.get("to")) {
+            ("", "") => url
+                .set("from", spelt(period.from_time))
+                .set("to", spelt(period.to_time)),
+            ("", _) => url.set("from", spelt(period.from_time)),
+            _ => url,
         })
     }
 }

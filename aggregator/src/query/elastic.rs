@@ -145,6 +145,8 @@ impl Sight {
             hourly_max,
             total: totals.cost,
             total_idle: totals.idle_cost,
+            unpriced_nodes: elastic.unpriced_nodes(),
+            total_unpriced_seconds: totals.unpriced_seconds,
         };
         ElasticCluster {
             cluster: self.name.to_string(),

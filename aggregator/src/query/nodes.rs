@@ -14,7 +14,33 @@ use super::{
     matches, matches_any,
     page::page,
 };
-use crate::model::{HostList, Node, without_suffix};
+use crate::model::{HostList, Node, node_flag, without_suffix};
+
+/// sinfo's short words for states, with their long ones. The other short words are the names of `NodeState`.
+const SHORT_STATES: [(&str, &str); 12] = [
+    ("boot", "reboot"),
+    ("canc_r", "cancel_reboot"),
+    ("drng", "draining"),
+    ("failg", "failing"),
+    ("futr", "future"),
+    ("npc", "perfctrs"),
+    ("plnd", "planned"),
+    ("pow_dn", "power_down"),
+    ("pow_up", "power_up"),
+    ("powered_dn", "powered_down"),
+    ("powring_dn", "powering_down"),
+    ("unk", "unknown"),
+];
+
+/// States that `sinfo -t` takes by name, but shows at most as a suffix, as in `idle~`.
+const FLAG_STATES: [(&str, u32); 6] = [
+    ("cloud", node_flag::CLOUD),
+    ("no_respond", node_flag::NOT_RESPONDING),
+    ("power_down", node_flag::POWER_DOWN_REQUESTED),
+    ("powered_down", node_flag::POWERED_DOWN),
+    ("powering_down", node_flag::POWERING_DOWN),
+    ("powering_up", node_flag::POWERING_UP),
+];
 
 const DIMENSIONS: &[(&str, Dimension<Node>)] = &[
     ("cluster", Dimension::Cluster),
@@ -160,17 +186,29 @@ fn filter(filter: Option<NodeFilter>) -> Result<impl Fn(&Node) -> bool> {
     } = filter.unwrap_or_default();
     check_length(&[&partitions, &states, &features])?;
     let names = HostList::of(&names).map_err(tonic::Status::invalid_argument)?;
-    let states: Vec<_> = states.iter().map(|state| state.to_lowercase()).collect();
+    let states: Vec<_> = states.iter().map(|state| long_state(state)).collect();
+    let wanted_flags = FLAG_STATES
+        .iter()
+        .filter(|(name, _)| states.iter().any(|state| state == name))
+        .fold(0, |flags, (_, flag)| flags | flag);
     Ok(move |node: &Node| {
+        let words = [
+            node.state.name(),
+            node.status(),
+            without_suffix(node.status()),
+        ];
         names.admits(&node.row.name)
             && matches_any(&partitions, &node.row.partitions)
             && matches_any(&features, &node.row.active_features)
-            && [
-                node.state.name(),
-                node.status(),
-                without_suffix(node.status()),
-            ]
-            .iter()
-            .any(|word| matches(&states, word))
+            && (node.has(wanted_flags) || words.iter().any(|word| matches(&states, word)))
     })
+}
+
+/// A typed node state in lower case, and spelt out if it is one of [`SHORT_STATES`].
+fn long_state(typed: &str) -> String {
+    let state = typed.to_lowercase();
+    match SHORT_STATES.iter().find(|(short, _)| *short == state) {
+        Some((_, long)) => (*long).to_owned(),
+        None => state,
+    }
 }

@@ -215,6 +215,12 @@ pub const FIGURES: &[Figure] = &[
     ),
     plain("cost", "Cost of nodes", MONEY, Never),
     plain("cost_idle", "Cost of idle nodes", MONEY, Never),
+    plain(
+        "nodes_unpriced",
+        "Nodes that the cost leaves out",
+        COUNT,
+        Never,
+    ),
     Figure {
         column: "lock_seconds",
         ..plain(

@@ -41,6 +41,11 @@ pub(super) fn read(cluster: &Cluster, own: &Own) -> Readings {
         ("events_dropped", own.totals.events_dropped as f64),
     ];
     out.extend(counters.map(|(name, total)| (name, Reading::Counter(sum([("", total)])))));
+    let unpriced_nodes = f64::from(cluster.elastic.unpriced_nodes());
+    out.push((
+        "nodes_unpriced",
+        Reading::Level(sum([("", unpriced_nodes)])),
+    ));
     out.push((
         "sweep_period",
         Reading::Level(sum([("", own.sweep_period_ms as f64 / 1e3)])),

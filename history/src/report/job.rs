@@ -21,6 +21,15 @@ pub struct Job<'a> {
 }
 
 impl Job<'_> {
+    /// False where a pass over the block's rows is certain to find nothing.
+    pub fn may_add(&self) -> bool {
+        let is_all_priced = self
+            .tariff
+            .as_ref()
+            .is_some_and(|tariff| tariff.leaves_nothing_out);
+        !(self.tally == Tally::Unpriced && is_all_priced)
+    }
+
     pub fn fill(&self, cursor: &mut Cursor, values: &mut [f64; VECTOR]) -> Result<()> {
         match (&self.summed, &self.tariff) {
             (Some(summed), _) => {
@@ -30,7 +39,10 @@ impl Job<'_> {
                     .for_each(|(at, value)| *value = summed[cursor.row(at)]);
                 Ok(())
             }
-            (_, Some(tariff)) => tariff.fill(cursor, values),
+            (_, Some(tariff)) if self.tally == Tally::Unpriced => {
+                tariff.fill_unpriced(cursor, values)
+            }
+            (_, Some(tariff)) => tariff.fill_cost(cursor, values),
             _ => self.tally.input().1.fill(cursor, values),
         }
     }

@@ -29,6 +29,8 @@ pub(crate) enum Tally {
     /// All values, for percentiles.
     Spread(Event, Quantity),
     Cost,
+    /// The CPU time that [`Self::Cost`] leaves out, wholly or in part.
+    Unpriced,
     /// The values of that dimension which have usage.
     Active(&'static str),
     /// When each value of that dimension first had usage.
@@ -44,9 +46,13 @@ impl Tally {
             Self::Sum(..) | Self::Active(_) => Fold::Sum,
             Self::Least(..) | Self::First(_) => Fold::Least,
             Self::Most(..) => Fold::Most,
-            Self::Spread(..) | Self::Cost | Self::Rows(..) => return None,
+            Self::Spread(..) | Self::Cost | Self::Unpriced | Self::Rows(..) => return None,
         };
         Summary::position(fold, self.input().1)
+    }
+
+    pub fn needs_prices(self) -> bool {
+        matches!(self, Self::Cost | Self::Unpriced)
     }
 
     pub fn input(self) -> (Event, Quantity) {
@@ -56,7 +62,7 @@ impl Tally {
             | Self::Most(e, q)
             | Self::Spread(e, q)
             | Self::Rows(e, q) => (e, q),
-            Self::Cost | Self::Active(_) => (Event::Usage, Wall),
+            Self::Cost | Self::Unpriced | Self::Active(_) => (Event::Usage, Wall),
             Self::First(_) => (Event::Start, StartTime),
         }
     }
@@ -188,7 +194,7 @@ pub static MEASURES: &[Measure] = {
     use Condition::*;
     use Event::{End, Start, Submit};
     use Formula::*;
-    use Tally::{Active, Cost, First, Least, Most, Sum};
+    use Tally::{Active, Cost, First, Least, Most, Sum, Unpriced};
     &[
         m("jobs_submitted", "count", "Jobs submitted", Total(Sum(Submit, Submitted), 1.0)),
         m("jobs_started", "count", "Jobs started", Total(at_start(Started), 1.0)),
@@ -254,5 +260,6 @@ pub static MEASURES: &[Measure] = {
             Ratio(usage(BackfilledCpus(true)), usage(BackfilledCpus(false)))),
         m("billing_hours", "hours", "Billing hours", Recorded(usage(Billing), HOUR)),
         m("cost", "money", "Cost", Value(Cost, HOUR)),
+        m("unpriced_cpu_hours", "hours", "CPU-hours left out of the cost", Total(Unpriced, HOUR)),
     ]
 };

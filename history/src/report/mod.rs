@@ -7,6 +7,7 @@ mod groups;
 mod job;
 mod list;
 mod measure;
+mod outages;
 mod place;
 mod plan;
 mod rows;
@@ -16,13 +17,15 @@ mod spread;
 mod timeline;
 mod totals;
 
+use std::collections::BTreeSet;
+
 pub use dimension::{dimensions, is_field};
 pub use list::{ORDERS, Page};
 pub use measure::{MEASURES, Measure};
 
 use crate::{
     Batch, Error, JobId, MemoryStore, Period, Read, Result, Site, Store,
-    columns::Block,
+    columns::{Block, Col, Reader},
     store::Space,
     write::{Edit, Shelf, read_recent, resolve},
 };
@@ -140,6 +143,10 @@ pub struct Report {
     /// Sorted by group, or with `top` by the first measure. A report with no dimension has exactly one.
     pub rows: Vec<Line>,
     pub has_data: bool,
+    /// What the measure `cost` leaves out, also in rows that `top` dropped. 0 if the report has no cost.
+    pub unpriced_cpu_hours: f64,
+    /// Why figures are missing or may mislead, in words.
+    pub notes: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -148,6 +155,8 @@ pub struct Line {
     pub group: Vec<String>,
     /// For each measure; absent where its inputs are missing.
     pub values: Vec<Option<f64>>,
+    /// What this row's `cost` leaves out. 0 if the report has no cost.
+    pub unpriced_cpu_hours: f64,
 }
 
 /// The history at one moment, as one viewer sees it. Any number of queries may share one.
@@ -203,17 +212,47 @@ impl<'a> History<'a> {
                 MEASURES.len()
             )));
         }
-        let tallies: Vec<_> = measures
+        let mut tallies: Vec<_> = measures
             .iter()
             .flat_map(|measure| measure.formula.tallies())
             .collect();
+        let has_cost = tallies.contains(&measure::Tally::Cost) && !self.site.prices.is_empty();
+        if has_cost {
+            tallies.push(measure::Tally::Unpriced);
+        }
+        if tallies.iter().any(|tally| tally.needs_prices())
+            && let Some(ties) = self.price_ties()
+        {
+            return Err(Error::Invalid(ties));
+        }
         let plan = plan::Plan::new(
             self,
             query,
             &tallies,
             measures.iter().any(|m| m.formula.needs_capacity()),
         )?;
-        rows::finish(&plan, scan::scan(&plan)?, query, &measures)
+        let mut report = rows::finish(&plan, scan::scan(&plan)?, query, &measures)?;
+        if has_cost && report.has_data {
+            report.notes.extend(self.unused_prices(query.period)?);
+        }
+        Ok(report)
+    }
+
+    /// Those of the names that no attempt has in that column.
+    fn unused_names<'n>(
+        &self,
+        col: Col,
+        mut names: BTreeSet<&'n str>,
+    ) -> Result<BTreeSet<&'n str>> {
+        for (store, block, _) in self.blocks() {
+            if names.is_empty() {
+                break;
+            }
+            for used in Reader::new(store, block).names(col as usize)?.iter() {
+                names.remove(used);
+            }
+        }
+        Ok(names)
     }
 
     /// Each cluster that the viewer may see, with the time from its first submission to its last end.

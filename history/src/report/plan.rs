@@ -1,18 +1,20 @@
 //! A query, checked and made ready to run.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
     Access, Filter, History, Query,
     capacity::{self, Cluster},
     dimension::{Attribute, Dimension, unknown},
     measure::{Event, Tally},
+    outages::Detail,
     select::Condition,
     timeline::{Timeline, Windows},
 };
 use crate::{
     Error, JobId, Period, Read, Result, Site, Unit,
     columns::{Block, Col},
+    state,
 };
 
 const MAX_DIMENSIONS: usize = 8;
@@ -76,7 +78,9 @@ impl<'a> Plan<'a> {
         );
         for filter in &query.filters {
             match Dimension::named(&filter.dimension, site)? {
-                Dimension::Attribute(attribute) => conditions.push(condition(attribute, filter)?),
+                Dimension::Attribute(attribute) => {
+                    conditions.push(condition(attribute, filter, history)?)
+                }
                 Dimension::Time(unit) => windows = windows.and(&times(unit, filter, history)?),
             }
         }
@@ -144,12 +148,11 @@ impl<'a> Plan<'a> {
                 from: 0,
                 to: history.now,
             });
-            capacity = capacity::load(
-                history.store,
-                site,
-                range,
-                named().any(|attribute| attribute.is(Col::Partition)),
-            )?;
+            let detail = Detail {
+                partitions: named().any(|attribute| attribute.is(Col::Partition)),
+                gpu_types: named().any(|attribute| attribute.is(Col::GpuType)),
+            };
+            capacity = capacity::load(history.store, site, range, detail)?;
             capacity.retain(|name, _| is_wanted(name) && (history.access)(name) != Access::Nothing);
         }
         // An open end reaches as far as there is data. A given one counts in full only where capacity may fill it.
@@ -188,7 +191,7 @@ impl<'a> Plan<'a> {
             .prices
             .iter()
             .map(|price| price.period)
-            .filter(|_| tallies.contains(&Tally::Cost));
+            .filter(|_| tallies.iter().any(|tally| tally.needs_prices()));
         let dated = named()
             .chain(counted.iter().flatten())
             .flat_map(Attribute::periods)
@@ -262,7 +265,11 @@ impl<'a> Plan<'a> {
     }
 }
 
-fn condition<'a>(attribute: Attribute<'a>, filter: &'a Filter) -> Result<Condition<'a>> {
+fn condition<'a>(
+    attribute: Attribute<'a>,
+    filter: &'a Filter,
+    history: &History,
+) -> Result<Condition<'a>> {
     if let Some(buckets) = attribute.buckets()
         && let Some(value) = filter
             .values
@@ -275,18 +282,42 @@ fn condition<'a>(attribute: Attribute<'a>, filter: &'a Filter) -> Result<Conditi
             buckets[1..].join(", ")
         )));
     }
-    let spell = |value: &String| {
-        if attribute.is(Col::State) {
-            [value.clone(), value.to_uppercase()]
-        } else {
-            [value.clone(), value.clone()]
+    let mut values = foldhash::HashSet::from_iter(filter.values.iter().cloned());
+    if attribute.is(Col::State) {
+        for typed in &filter.values {
+            values.insert(job_state(typed, history)?);
         }
-    };
+    }
     Ok(Condition {
         attribute,
-        values: filter.values.iter().flat_map(spell).collect(),
+        values,
         negated: filter.negated,
     })
+}
+
+/// A filter's state as the history spells it. A misspelt one is refused, because it would quietly match nothing.
+fn job_state(typed: &str, history: &History) -> Result<String> {
+    let stored = state::as_stored(typed);
+    let usual = || {
+        state::WORDS
+            .map(|(name, _)| name)
+            .into_iter()
+            .chain([state::LOST])
+    };
+    if stored.is_empty() || usual().any(|name| name == stored) {
+        return Ok(stored);
+    }
+    // An imported log may have states of its own.
+    let spellings = BTreeSet::from([typed, stored.as_str()]);
+    if history.unused_names(Col::State, spellings.clone())? != spellings {
+        return Ok(stored);
+    }
+    let lower_case: Vec<String> = usual().map(str::to_lowercase).collect();
+    Err(unknown(
+        "job state",
+        typed,
+        lower_case.iter().map(String::as_str),
+    ))
 }
 
 /// The times that a filter such as `month=2026-03` admits.

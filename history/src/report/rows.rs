@@ -1,6 +1,6 @@
 //! Turns totals into a report's rows.
 
-use std::cmp::Ordering;
+use std::{cmp::Ordering, collections::BTreeSet};
 
 use super::{
     Line, MAX_GROUPS, Query, Report, TOO_MANY_GROUPS,
@@ -11,6 +11,10 @@ use super::{
     scan::Worker,
 };
 use crate::{Condition, Error, Result};
+
+const UNPLACED_NOTE: &str = "some figures are missing, because capacity or outages are known for the whole cluster but not by \
+    partition or GPU type; give each [[reports.capacity]] its `partitions`, `gpu_type` and `nodes`";
+const MIXED_GPUS_NOTE: &str = "jobs that held several types of GPU have a row of their own, and are not in the utilization of any one type";
 
 pub fn finish(
     plan: &Plan,
@@ -71,6 +75,12 @@ pub fn finish(
     let width = plan.attributes.len() + 1;
     let mut keys = vec![0; slots.len() * width];
     let mut values = Vec::with_capacity(slots.len() * measures.len());
+    let mut unpriced = Vec::with_capacity(slots.len());
+    let has_cost = plan.tallies.contains(&Tally::Cost) && !plan.site.prices.is_empty();
+    let has_gpu_utilization = measures
+        .iter()
+        .any(|measure| matches!(measure.formula, Formula::Utilization(true)));
+    let mut notes = BTreeSet::new();
     for (&slot, key) in slots.iter().zip(keys.chunks_mut(width)) {
         key[width - 1] = worker.groups.describe(slot, &mut key[..width - 1]);
         let mut node_key = [""; 3];
@@ -78,6 +88,10 @@ pub fn finish(
             field
                 .iter()
                 .for_each(|&field| node_key[field] = names.get(value));
+        }
+        let [_, _, gpu_type] = node_key;
+        if has_gpu_utilization && gpu_type.contains(',') {
+            notes.insert(MIXED_GPUS_NOTE);
         }
         let seconds = capacity
             .get(&node_key)
@@ -90,11 +104,18 @@ pub fn finish(
             seconds,
             whole,
         };
-        values.extend(
-            measures
-                .iter()
-                .map(|measure| cell.value(measure.formula).map(round)),
-        );
+        for measure in measures {
+            let value = cell.value(measure.formula);
+            if value.is_none()
+                && measure.formula.needs_capacity()
+                && seconds.is_some_and(|seconds| seconds.has_gaps())
+            {
+                notes.insert(UNPLACED_NOTE);
+            }
+            values.push(value.map(round));
+        }
+        let unpriced_seconds = has_cost.then(|| cell.total(Tally::Unpriced)).flatten();
+        unpriced.push(unpriced_seconds.unwrap_or(0.0) / 3600.0);
     }
 
     // Each dimension's place in a key, and the rank of each of its values.
@@ -173,11 +194,14 @@ pub fn finish(
         Line {
             group: group.collect(),
             values: values[row * measures.len()..][..measures.len()].to_vec(),
+            unpriced_cpu_hours: round(unpriced[row]),
         }
     });
     Ok(Report {
         rows: rows.collect(),
         has_data,
+        unpriced_cpu_hours: round(unpriced.iter().sum()),
+        notes: notes.into_iter().map(String::from).collect(),
     })
 }
 
@@ -250,7 +274,8 @@ impl Cell<'_, '_> {
                     / if gpus { 1000.0 } else { 1.0 };
                 ratio(
                     used,
-                    installed(gpus)?.without(&[Unobserved, Maintenance, PoweredDown, Down], gpus),
+                    installed(gpus)?
+                        .without(&[Unobserved, Maintenance, PoweredDown, Down], gpus)?,
                 )
             }
             Formula::InstalledUtilization => ratio(
@@ -258,8 +283,7 @@ impl Cell<'_, '_> {
                 installed(false)?.of(Installed, false),
             ),
             Formula::Availability(gpus) => {
-                let offered =
-                    |conditions: &[Condition]| Some(installed(gpus)?.without(conditions, gpus));
+                let offered = |conditions: &[Condition]| installed(gpus)?.without(conditions, gpus);
                 ratio(
                     offered(&[Unobserved, Maintenance, PoweredDown, Down])?,
                     offered(&[Unobserved, Maintenance, PoweredDown])?,
@@ -268,14 +292,14 @@ impl Cell<'_, '_> {
             Formula::Hours(Unobserved) => {
                 let unobserved = installed(false)
                     .filter(|_| self.whole)?
-                    .of(Unobserved, false);
+                    .all_of(Unobserved)?;
                 Some(
                     (unobserved - cpus(Event::KnownUsage) + cpus(Event::ObservedUsage)).max(0.0)
                         / 3600.0,
                 )
             }
             Formula::Hours(condition) => {
-                Some(installed(false)?.of(condition, false).max(0.0) / 3600.0)
+                Some(installed(false)?.all_of(condition)?.max(0.0) / 3600.0)
             }
             Formula::IdleHours => {
                 let others = [
@@ -287,8 +311,8 @@ impl Cell<'_, '_> {
                     ReservedIdle,
                 ];
                 let free = installed(false)
-                    .filter(|_| self.whole)?
-                    .without(&others, false);
+                    .filter(|seconds| self.whole && !seconds.lacks_time)?
+                    .without(&others, false)?;
                 Some((free - cpus(Event::ObservedUsage)).max(0.0) / 3600.0)
             }
         }

@@ -212,7 +212,8 @@ impl<'a> Worker<'a> {
                 index,
                 tally,
                 names: plan.counted[index].as_ref().map(translator).transpose()?,
-                tariff: (tally == Tally::Cost)
+                tariff: tally
+                    .needs_prices()
                     .then(|| Tariff::new(plan.site, reader, time))
                     .transpose()?,
                 summed: summed
@@ -221,6 +222,10 @@ impl<'a> Worker<'a> {
             })
         });
         let mut jobs = jobs.collect::<Result<Vec<_>>>()?;
+        jobs.retain(Job::may_add);
+        if jobs.is_empty() {
+            return Ok(());
+        }
         let count = jobs[0].summed.as_ref().map_or(part.block.rows, Vec::len);
 
         // With no attribute, this one group stands for every row.

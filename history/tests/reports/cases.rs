@@ -443,3 +443,40 @@ fn a_filter_reads_as_it_is_written() {
     };
     assert_eq!(filter.to_string().parse::<Filter>().unwrap(), filter);
 }
+
+#[test]
+fn a_state_is_taken_as_slurm_takes_it() {
+    let states = ["FAILED", "COMPLETED", "COMPLETED", "ODD", "LOST"];
+    let jobs: Vec<_> = (1..)
+        .zip(states)
+        .map(|(id, state)| Attempt {
+            state,
+            ..job(id, 0, 0, HOUR)
+        })
+        .collect();
+    let fixture = Fixture::with(&jobs);
+    let filtered = |filter: &str| Query {
+        filters: vec![filter.parse().unwrap()],
+        ..query("", "attempts")
+    };
+    for (filter, attempts) in [
+        ("state=F", "1"),
+        ("state=f", "1"),
+        ("state=failed", "1"),
+        ("state=F,cd", "3"),
+        ("state!=CD", "3"),
+        ("state=TO", "0"),
+        ("state=odd,lost", "2"),
+    ] {
+        assert_eq!(fixture.rows(&filtered(filter)), [attempts], "{filter}");
+    }
+    let misspelt = fixture.view(&Access::Everything, |history| {
+        history.report(&filtered("state!=COMPLETD"))
+    });
+    assert!(
+        misspelt
+            .unwrap_err()
+            .to_string()
+            .ends_with("did you mean \"completed\"?")
+    );
+}

@@ -1,7 +1,9 @@
 //! The history through its public interface.
 
+mod capacity;
 mod cases;
 mod clusters;
+mod costs;
 mod exports;
 mod logs;
 mod naive;

@@ -126,6 +126,32 @@ fn installed(site: &Site, cluster: &str, condition: Condition, time: i64) -> Opt
         .map(|i| [i.cpus, i.gpus])
 }
 
+/// An hour's charge for each resource that the attempt's price has a rate for. It is absent where the attempt does not
+/// record the resource.
+fn charges(site: &Site, a: &Attempt, time: i64) -> Option<Vec<Option<f64>>> {
+    let mut prices = site
+        .prices
+        .iter()
+        .rev()
+        .filter(|p| p.period.from <= time && time < p.period.to);
+    let price = prices.find(|p| p.partition.is_empty() || p.partition == a.partition)?;
+    let amounts = [
+        (price.cpu_hour, Some(f64::from(a.cpus))),
+        (
+            price.gpu_hour,
+            a.milli_gpus.map(|milli| f64::from(milli) / 1000.0),
+        ),
+        (price.node_hour, (a.nodes > 0).then_some(f64::from(a.nodes))),
+        (
+            price.mem_gb_hour,
+            a.memory_mib.map(|mib| mib as f64 / 1024.0),
+        ),
+        (price.billing_hour, a.billing.map(f64::from)),
+    ];
+    let charged = amounts.into_iter().filter(|(rate, _)| *rate > 0.0);
+    Some(charged.map(|(rate, amount)| Some(rate * amount?)).collect())
+}
+
 impl<'a> Naive<'a> {
     pub fn new(world: &'a World, query: &'a Query, access: &Access) -> Self {
         let (site, day) = (&world.site, 86_400);
@@ -433,19 +459,15 @@ impl Group<'_> {
                 weighted(&|a| Some((one(a.backfilled?) * f64::from(a.cpus), a.cpus.into())))
             }
             "cost" => hours(&|a, time| {
-                let mut prices = site
-                    .prices
-                    .iter()
-                    .rev()
-                    .filter(|p| p.period.from <= time && time < p.period.to);
-                let p = prices.find(|p| p.partition.is_empty() || p.partition == a.partition)?;
-                let rate = p.cpu_hour * f64::from(a.cpus)
-                    + p.gpu_hour * gpus(a).unwrap_or(0.0)
-                    + p.node_hour * f64::from(a.nodes)
-                    + p.mem_gb_hour * a.memory_mib.unwrap_or(0) as f64 / 1024.0
-                    + p.billing_hour * f64::from(a.billing.unwrap_or(0));
-                Some(rate * one(a.state != "NODE_FAIL"))
+                let parts = charges(site, a, time)?;
+                let known = parts.into_iter().flatten().reduce(|sum, part| sum + part)?;
+                Some(known * one(a.state != "NODE_FAIL"))
             }),
+            "unpriced_cpu_hours" => hours(&|a, time| {
+                let is_whole = charges(site, a, time).is_some_and(|parts| !parts.contains(&None));
+                (!is_whole && a.state != "NODE_FAIL").then_some(a.cpus.into())
+            })
+            .or(Some(0.0)),
             "utilization" => share(used.unwrap_or(0.0), all - down - stopped),
             "utilization_installed" => share(used.unwrap_or(0.0), all),
             "availability" => share(all - down - stopped, all - stopped),

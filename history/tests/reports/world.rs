@@ -154,6 +154,7 @@ impl World {
             prices,
             uncharged_states: vec!["node_fail".into()],
             intervals,
+            host_lists: Default::default(),
             maintenance: vec![Maintenance {
                 period: self.period(rng),
                 cluster: "a".into(),

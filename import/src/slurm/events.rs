@@ -1,6 +1,6 @@
 //! `sacctmgr show event`: a cluster's past sizes and its nodes' outages.
 
-use spulse_history::{Condition, Interval};
+use spulse_history::{Condition, Interval, gpu_types};
 
 use super::{
     EVENTS_COMMAND,
@@ -13,7 +13,7 @@ use crate::{
     Error, Options, Reader,
     clock::settle,
     output::Output,
-    values::{Reason, need},
+    values::{Reason, count, need, pairs},
 };
 
 pub struct Events {
@@ -64,9 +64,8 @@ impl Events {
             Some(end) => settle(None, start, end, None),
             None => (start.early, self.now),
         };
-        let mut gpu_type = String::new();
         let tres = need("TRES", get(Tres), "a list like cpu=64", |text| {
-            tres::Tres::read(text, &mut gpu_type).filter(|tres| tres.cpus.is_some())
+            tres::Tres::read(text, &mut String::new()).filter(|tres| tres.cpus.is_some())
         })?;
         Ok(Interval {
             cluster: if get(Cluster).is_empty() {
@@ -85,10 +84,19 @@ impl Events {
             open: end.is_none(),
             cpus: tres.cpus.unwrap_or(0).into(),
             gpus: tres.gpus.into(),
-            gpu_type,
+            gpu_type: gpu_types::describe(&gpus_by_type(get(Tres)), tres.gpus),
             ..Interval::default()
         })
     }
+}
+
+/// The types in a list such as `cpu=64,gres/gpu:a100=4,gres/gpu:h100=0`, with their counts. A type of which
+/// there are none is left out.
+fn gpus_by_type(tres: &str) -> Vec<(&str, u32)> {
+    pairs(tres, b',')
+        .filter_map(|(name, value)| Some((name.strip_prefix("gres/gpu:")?, count(value)?)))
+        .filter(|(_, gpus)| *gpus > 0)
+        .collect()
 }
 
 /// Reads a state as sinfo abbreviates it: `$` is a maintenance reservation, `~` and `%` are power saving.

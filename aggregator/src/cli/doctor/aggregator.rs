@@ -9,6 +9,7 @@ use std::{
 
 use anyhow::{Context, Result};
 use spulse_client::munge;
+use spulse_history::{describe_ties, state};
 use spulse_proto::v1::{ExamineRequest, Finding, admin_client::AdminClient};
 
 use super::host;
@@ -39,6 +40,7 @@ pub fn examine_host(file: Option<&Path>, findings: &mut Vec<Finding>) -> Option<
         ));
     });
     let config = config.ok()?;
+    examine_prices(&config, findings);
     let owner = fs::metadata(&config.data_dir)
         .ok()
         .and_then(|folder| host::user(folder.uid()));
@@ -105,6 +107,38 @@ pub fn examine_host(file: Option<&Path>, findings: &mut Vec<Finding>) -> Option<
         ));
     }
     Some(config)
+}
+
+/// The daemon runs with any of these faults, so nothing else shows them before somebody asks for a bill.
+fn examine_prices(config: &Config, findings: &mut Vec<Finding>) {
+    for remark in config.cloud.hidden_prices() {
+        findings.push(warning(
+            "prices",
+            remark,
+            "put the narrower price first, or remove one",
+        ));
+    }
+    let Ok(site) = config.reports.site() else {
+        return;
+    };
+    if let Some(ties) = describe_ties(&site.prices, true) {
+        findings.push(error(
+            "prices",
+            ties,
+            "mend [[reports.price]] in spulse.toml",
+        ));
+    }
+    for typed in &site.uncharged_states {
+        if state::full_name(typed).is_none() && !typed.eq_ignore_ascii_case(state::LOST) {
+            let detail =
+                format!("reports.uncharged_states has {typed:?}, which is no state of Slurm's");
+            findings.push(warning(
+                "prices",
+                detail,
+                "write it as sacct does, like NODE_FAIL or NF",
+            ));
+        }
+    }
 }
 
 /// Root leaves such files by working on the store directly, and the daemon can then not open it.

@@ -14,6 +14,7 @@ use spulse_proto::v1::{
 use tonic::Status;
 
 use super::{Query, Result, Viewer};
+use crate::model::unpriced::{usage_left_out, with_unpriced_column};
 
 const USUAL_MEASURES: [&str; 4] = ["cpu_hours", "jobs_started", "success_rate", "wait_mean"];
 
@@ -83,6 +84,7 @@ impl Setting<'_> {
                 .into_iter()
                 .map(|value| value.unwrap_or(f64::NAN))
                 .collect(),
+            unpriced_cpu_hours: line.unpriced_cpu_hours,
         });
         Ok(ReportResponse {
             measures: query
@@ -95,6 +97,11 @@ impl Setting<'_> {
             period: self.describe(query.period),
             has_data: report.has_data,
             freshness: self.freshness(),
+            unpriced_cpu_hours: report.unpriced_cpu_hours,
+            notes: usage_left_out(report.unpriced_cpu_hours)
+                .into_iter()
+                .chain(report.notes)
+                .collect(),
         })
     }
 }
@@ -104,7 +111,8 @@ pub struct KeyedRows(pub ReportResponse);
 
 impl Serialize for KeyedRows {
     fn serialize<S: Serializer>(&self, serializer: S) -> std::result::Result<S::Ok, S::Error> {
-        serializer.collect_seq(self.0.rows.iter().map(|row| KeyedRow(&self.0, row)))
+        let report = with_unpriced_column(&self.0);
+        serializer.collect_seq(report.rows.iter().map(|row| KeyedRow(&report, row)))
     }
 }
 

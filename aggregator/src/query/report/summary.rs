@@ -4,14 +4,17 @@ use spulse_history::{self as history, Error, History, Measure, Period, Unit};
 use spulse_proto::v1::{SummaryLine, SummaryRequest, SummaryResponse};
 
 use super::{Setting, Unended, describe, names};
-use crate::query::{Query, Result, Viewer};
+use crate::{
+    model::unpriced::{UNPRICED, usage_left_out},
+    query::{Query, Result, Viewer},
+};
 
 const USUAL_DAYS: i64 = 30;
 
 const LINES: &str = "jobs_submitted,jobs_started,jobs_ended,success_rate,cpu_hours,gpu_hours,utilization,\
     gpu_utilization,availability,wait_mean,wait_p50,wait_p95,runtime_min,runtime_mean,runtime_max,cpus_mean,\
     active_users,new_users,active_accounts,new_accounts,new_projects,cpu_efficiency,mem_efficiency,wasted_cpu_hours,\
-    backfill_share,cost";
+    backfill_share";
 
 /// The dimension and measures of each table, which keeps its ten largest rows.
 const TABLES: [(&str, &str); 3] = [
@@ -38,13 +41,17 @@ impl Setting<'_> {
             measures: names(&[measures.into()]),
             ..self.query()
         };
-        let (now, before) = (
-            history.report(&query(period, LINES))?,
-            history.report(&query(previous, LINES))?,
-        );
+        // An ambiguous price list costs the summary only its cost.
+        let ties = history.price_ties();
+        let measures = match ties {
+            Some(_) => LINES.to_owned(),
+            None => format!("{LINES},cost"),
+        };
+        let now = history.report(&query(period, &measures))?;
+        let before = history.report(&query(previous, &measures))?;
         let comparable = before.has_data && self.reaches_back(history, previous);
         let mut lines = Vec::new();
-        for ((name, &value), &previous) in LINES
+        for ((name, &value), &previous) in measures
             .split(',')
             .zip(&now.rows[0].values)
             .zip(&before.rows[0].values)
@@ -58,6 +65,17 @@ impl Setting<'_> {
                 });
             }
         }
+        let unpriced_before = comparable.then_some(before.unpriced_cpu_hours);
+        if now.unpriced_cpu_hours > 0.0 || unpriced_before > Some(0.0) {
+            lines.push(SummaryLine {
+                measure: Some(describe(Measure::named(UNPRICED)?)),
+                value: Some(now.unpriced_cpu_hours),
+                previous: unpriced_before,
+            });
+        }
+        let mut notes = Vec::from_iter(ties);
+        notes.extend(usage_left_out(now.unpriced_cpu_hours));
+        notes.extend(now.notes);
         let mut tables = Vec::new();
         for (dimension, measures) in TABLES {
             match self.report(
@@ -81,6 +99,7 @@ impl Setting<'_> {
             tables,
             has_data: now.has_data,
             freshness: self.freshness(),
+            notes,
         })
     }
 
