@@ -124,6 +124,11 @@ impl Config {
         self.http.ip().to_canonical().is_loopback()
     }
 
+    /// Off loopback every request carries a token, which must not cross the network in the clear.
+    pub fn http_wants_tls(&self) -> bool {
+        self.tls.http
+    }
+
     /// Reads the named file, or else the default one if there is one.
     pub fn load(path: Option<&Path>) -> anyhow::Result<Self> {
         let file = path.unwrap_or(Path::new(DEFAULT_PATH));

@@ -78,7 +78,7 @@ pub fn run(
         hosts.join(", ")
     );
     println!(
-        "Copy the certificate, never the key, to each machine that calls this one. Then set `listen`."
+        "Copy the certificate, never the key, to each machine that calls this one. Then set `listen` or `http`, or reload the daemon if that is done."
     );
     Ok(())
 }

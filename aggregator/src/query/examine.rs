@@ -30,11 +30,16 @@ const ABSENT: u32 = node_flag::NOT_RESPONDING
 const NAMES_SHOWN: usize = 8;
 
 impl Query {
+    pub fn set_daemon_findings(&self, findings: Vec<Finding>) {
+        self.daemon_findings.send_replace(findings);
+    }
+
     pub fn examine(&self, slurmdbd_private_data: &[String]) -> Result<Vec<Finding>> {
         let config = self.config();
         let free_mib = self.store.free_bytes().map_err(internal)? >> 20;
         let place = format!("the daemon's {}", config.data_dir.display());
         let mut findings = vec![finding::disk(&place, free_mib, config.store.min_free_mib)];
+        findings.extend_from_slice(&self.daemon_findings.borrow());
         let view = self.view();
         let for_slurmdbd = config
             .access

@@ -26,7 +26,7 @@ pub use access::{Access, Reach, Shown, Viewer};
 pub use elastic::OPERATIONS;
 pub use events::EventCursor;
 pub use report::{KeyedRows, number, status as history_status};
-use spulse_proto::v1::{Freshness, Scope};
+use spulse_proto::v1::{Finding, Freshness, Scope};
 use tokio::sync::watch;
 use tonic::Status;
 pub use usage::Load;
@@ -48,6 +48,8 @@ pub struct Query {
     view: watch::Receiver<View>,
     pub turns: Turns,
     site: report::SiteCache,
+    /// What is amiss with the daemon's own settings, for `spulse doctor`.
+    daemon_findings: watch::Sender<Vec<Finding>>,
     pub past: past::PastStates,
 }
 
@@ -84,6 +86,7 @@ impl Query {
             store,
             view,
             site: report::SiteCache::default(),
+            daemon_findings: watch::Sender::default(),
             past: past::PastStates::default(),
         }
     }
@@ -107,8 +110,9 @@ impl Query {
         self.config.get()
     }
 
-    /// Puts other settings in force, for queries and for the writer.
+    /// Puts other settings in force, for queries, the writer and the store.
     pub fn reconfigure(&self, config: Config) {
+        self.store.reconfigure(config.store.clone());
         self.config.replace(config);
     }
 

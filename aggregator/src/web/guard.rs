@@ -59,7 +59,7 @@ impl Guard {
             return match config.http_is_local() {
                 true => Ok(Caller::Anonymous),
                 false => Err(Status::unauthenticated(
-                    "off loopback, HTTP needs a token; see `spulse token create`",
+                    "HTTP needs a token, since it is not set to a loopback address; see `spulse token create`",
                 )),
             };
         };

@@ -4,6 +4,7 @@ mod http;
 mod limits;
 mod load;
 mod private;
+mod reload;
 mod remote;
 mod slurmdbd;
 
