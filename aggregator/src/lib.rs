@@ -7,6 +7,7 @@ pub mod engine;
 pub mod explain;
 pub mod grpc;
 pub mod ingest;
+mod json;
 pub mod limit;
 pub mod live;
 pub mod metrics;

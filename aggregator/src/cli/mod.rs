@@ -113,7 +113,7 @@ pub fn main() -> ExitCode {
         Err(error) => {
             match error.downcast_ref::<tonic::Status>() {
                 Some(status) => eprintln!("spulse: {}", output::printable(status.message())),
-                None => eprintln!("spulse: {error:#}"),
+                None => eprintln!("spulse: {}", words::printable_lines(&format!("{error:#}"))),
             }
             if notify::is_running() {
                 ExitCode::SUCCESS

@@ -207,7 +207,7 @@ pub fn natural(name: &str) -> (String, Option<u64>) {
 
 /// Text for a CSV file, which a spreadsheet will not take for a formula and a terminal not for a command.
 pub fn inert(text: &str) -> Cow<'_, str> {
-    let text = spell_out(text, |c| c.is_control() && c != '\n' && c != '\t');
+    let text = printable_lines(text);
     if text.starts_with(['=', '+', '-', '@', '\t']) {
         format!("'{text}").into()
     } else {
@@ -217,9 +217,17 @@ pub fn inert(text: &str) -> Cow<'_, str> {
 
 /// Text with its control and direction characters spelt out.
 pub fn printable(text: &str) -> Cow<'_, str> {
-    spell_out(text, |c| {
-        c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-    })
+    spell_out(text, steers)
+}
+
+/// The same for text that may have line breaks and tabs.
+pub fn printable_lines(text: &str) -> Cow<'_, str> {
+    spell_out(text, |c| steers(c) && c != '\n' && c != '\t')
+}
+
+/// Whether a terminal would obey the character, or reorder a line for it, rather than show it.
+pub fn steers(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 fn spell_out(text: &str, steers: impl Fn(char) -> bool) -> Cow<'_, str> {

@@ -1,5 +1,7 @@
 //! What surrounds every page.
 
+use std::borrow::Cow;
+
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 use spulse_proto::v1::Freshness;
 use tonic::Status;
@@ -65,7 +67,16 @@ impl Page {
         self.document(&html! { style { (PreEscaped(STYLE)) } }, &html! {})
     }
 
+    /// HTML's own escaping lets control characters through, and a page may be printed on a terminal.
     fn document(&self, head: &Markup, top: &Markup) -> Markup {
+        let page = self.layout(head, top);
+        match words::printable_lines(&page.0) {
+            Cow::Borrowed(_) => page,
+            Cow::Owned(harmless) => PreEscaped(harmless),
+        }
+    }
+
+    fn layout(&self, head: &Markup, top: &Markup) -> Markup {
         html! {
             (DOCTYPE)
             html lang="en" {

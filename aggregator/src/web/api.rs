@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use axum::{
-    Extension, Json, Router,
+    Extension, Router,
     extract::{self, State},
     response::IntoResponse,
     routing::{MethodRouter, get},
@@ -11,7 +11,7 @@ use axum::{
 use serde::{Serialize, de::DeserializeOwned};
 use spulse_proto::v1::{StreamEventsRequest, StreamEventsResponse};
 
-use super::{Error, params};
+use super::{Error, Json, params};
 use crate::{
     limit::require_caller,
     query::{self, KeyedRows, Query, Viewer},

@@ -8,7 +8,7 @@ mod views;
 use std::{net::IpAddr, sync::Arc, time::Duration};
 
 use axum::{
-    Extension, Json, Router,
+    Extension, Router,
     extract::State,
     http::{StatusCode, header},
     middleware,
@@ -120,6 +120,19 @@ async fn scrape(
         text,
     )
         .into_response())
+}
+
+/// An answer as JSON. Unlike axum's own, it is safe for curl to print on a terminal.
+struct Json<T>(T);
+
+impl<T: serde::Serialize> IntoResponse for Json<T> {
+    fn into_response(self) -> Response {
+        let mut body = Vec::new();
+        match crate::json::write(&mut body, &self.0) {
+            Ok(()) => ([(header::CONTENT_TYPE, "application/json")], body).into_response(),
+            Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()).into_response(),
+        }
+    }
 }
 
 /// A refusal, sent as `{"error": "…"}`.

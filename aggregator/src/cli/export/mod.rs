@@ -146,8 +146,7 @@ impl Writer {
                         for part in [if index == 0 { "{\"" } else { ",\"" }, field.name, "\":"] {
                             out.write_all(part.as_bytes())?;
                         }
-                        serde_json::to_writer(&mut *out, &field.value(&attempt))
-                            .map_err(io::Error::from)?;
+                        crate::json::write(out, &field.value(&attempt))?;
                     }
                     out.write_all(b"}\n")?;
                 }

@@ -157,7 +157,7 @@ impl Formatter for Leaves {
         if self.in_name {
             Ok(())
         } else {
-            out.write_all(text.as_bytes())
+            crate::json::write_fragment(out, text)
         }
     }
 

@@ -16,6 +16,7 @@ pub use self::{
     table::Table,
 };
 use super::words;
+use crate::json;
 pub use crate::model::words::{inert, printable};
 
 #[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
@@ -69,7 +70,7 @@ impl<T: Serialize + Default> Rows<T> {
         let first = !std::mem::replace(&mut self.begun, true);
         if !self.is_csv {
             self.out.write_all(if first { b"[" } else { b"," })?;
-            return Ok(serde_json::to_writer(&mut self.out, row)?);
+            return json::write(&mut self.out, row);
         }
         if first {
             csv_header(&mut self.out, row)?;
@@ -88,7 +89,7 @@ impl<T: Serialize + Default> Rows<T> {
 }
 
 pub fn json_line(out: &mut impl Write, value: &impl Serialize) -> io::Result<()> {
-    serde_json::to_writer(&mut *out, value)?;
+    json::write(out, value)?;
     writeln!(out)
 }
 
