@@ -37,12 +37,11 @@ pub(super) fn standard(out: &mut Exposition) {
                 } else {
                     "INACTIVE"
                 };
-                let users = if scrape.by_account { &*row.users } else { "" };
                 series.put(
                     &[
                         &row.name,
                         state,
-                        users,
+                        &row.users,
                         &row.node_list,
                         &row.partition,
                         &row.flags,

@@ -6,7 +6,10 @@
 use std::fmt::Write;
 
 use super::Scrape;
-use crate::live::{HISTOGRAM_BOUNDS, Histogram};
+use crate::{
+    live::{HISTOGRAM_BOUNDS, Histogram},
+    model::words::printable_lines,
+};
 
 const BYTES_PER_NODE: usize = 1300;
 
@@ -36,6 +39,8 @@ pub(super) struct Series<'a> {
     /// The name and the `cluster` label.
     start: String,
     labels: &'static [&'static str],
+    /// The positions of the labels whose values the viewer must not learn.
+    secret_labels: Vec<usize>,
     /// The cluster's place among the scrapes.
     pub index: usize,
 }
@@ -104,12 +109,16 @@ impl<'a> Exposition<'a> {
             let mut start = format!("{name}{{cluster=\"");
             escape(&scrape.sight.name, &mut start);
             start.push('"');
+            let secret_labels = (0..labels.len())
+                .filter(|&position| scrape.hides(labels[position]))
+                .collect();
             series(
                 scrape,
                 &mut Series {
                     text: &mut self.text,
                     start,
                     labels,
+                    secret_labels,
                     index,
                 },
             );
@@ -157,6 +166,9 @@ impl<'a> Exposition<'a> {
 impl Series<'_> {
     /// `values` are those of the family's labels, in order.
     pub fn put(&mut self, values: &[&str], value: impl Value) {
+        if self.is_secret(values) {
+            return;
+        }
         self.text.push_str(&self.start);
         write_labels(self.labels, values, self.text);
         self.end(value);
@@ -169,6 +181,9 @@ impl Series<'_> {
     }
 
     pub fn put_histogram(&mut self, values: &[&str], histogram: &Histogram) {
+        if self.is_secret(values) {
+            return;
+        }
         let labels = Labels::new(self.labels, values).0;
         let (name, cluster) = self
             .start
@@ -187,6 +202,13 @@ impl Series<'_> {
         }
         let _ = writeln!(self.text, "{name}_sum{cluster}{labels}}} {}", histogram.sum);
         let _ = writeln!(self.text, "{name}_count{cluster}{labels}}} {count}");
+    }
+
+    /// A series that would give a secret name away is left out. A family keeps its total by summing under "" instead.
+    fn is_secret(&self, values: &[&str]) -> bool {
+        self.secret_labels
+            .iter()
+            .any(|&position| !values[position].is_empty())
     }
 
     fn end(&mut self, value: impl Value) {
@@ -218,10 +240,11 @@ fn write_labels(names: &[&str], values: &[&str], text: &mut String) {
 fn escape(value: &str, text: &mut String) {
     if value
         .bytes()
-        .any(|byte| matches!(byte, b'\\' | b'"' | b'\n'))
+        .any(|byte| matches!(byte, b'\\' | b'"' | ..b' ' | 0x7f..))
     {
+        // The format has no escape for other control characters, so they are spelt out.
         text.push_str(
-            &value
+            &printable_lines(value)
                 .replace('\\', "\\\\")
                 .replace('"', "\\\"")
                 .replace('\n', "\\n"),

@@ -10,8 +10,11 @@ pub(super) fn throughput(out: &mut Exposition) {
     out.topic("Throughput");
     let mut per_partition = |name, help, figure: fn(&PartitionCounters) -> u64| {
         out.counter(name, &["partition"], help, |scrape, series| {
-            partitions(scrape)
-                .for_each(|(partition, counters)| series.put(&[partition], figure(counters)));
+            let counts = partitions(scrape)
+                .map(|(name, counters)| (scrape.partition(name), figure(counters)));
+            for (partition, count) in sum(counts) {
+                series.put(&[partition], count);
+            }
         });
     };
     per_partition(
@@ -34,16 +37,19 @@ pub(super) fn throughput(out: &mut Exposition) {
         &["partition", "state"],
         help,
         |scrape, series| {
-            for (partition, counters) in partitions(scrape) {
+            let counts = partitions(scrape).flat_map(|(partition, counters)| {
+                let partition = scrape.partition(partition);
                 let zeros = job_state::outcomes().map(|state| (state as &str, 0));
-                for (state, count) in sum(zeros.chain(
-                    counters
-                        .ended
-                        .iter()
-                        .map(|(state, count)| (&**state, *count)),
-                )) {
-                    series.put(&[partition, state], count);
-                }
+                let ended = counters
+                    .ended
+                    .iter()
+                    .map(|(state, count)| (&**state, *count));
+                zeros
+                    .chain(ended)
+                    .map(move |(state, count)| ([partition, state], count))
+            });
+            for (labels, count) in sum(counts) {
+                series.put(&labels, count);
             }
         },
     );
@@ -56,7 +62,10 @@ pub(super) fn throughput(out: &mut Exposition) {
                 };
                 let accounts = counters.accounts.iter().filter(shown);
                 accounts.map(move |(account, used)| {
-                    ([scrape.account(account), partition], meter(used).read(time))
+                    (
+                        [scrape.account(account), scrape.partition(partition)],
+                        meter(used).read(time),
+                    )
                 })
             });
             sum(readings)

@@ -84,6 +84,23 @@ impl Scrape {
         self.partitions.get_or_init(|| self.sight.partitions())
     }
 
+    /// Whether the viewer may learn no value of this label.
+    fn hides(&self, label: &str) -> bool {
+        let access = &self.sight.access;
+        let names_people = ["user", "users", "account", "qos", "reservation_name"].contains(&label);
+        (names_people && access.jobs == Reach::Totals)
+            || (label == "partition" && !access.partition_names.0)
+    }
+
+    /// The name, or nothing where partitions must not be named.
+    fn partition<'a>(&self, name: &'a str) -> &'a str {
+        if self.sight.access.partition_names.0 {
+            name
+        } else {
+            ""
+        }
+    }
+
     /// The name, or nothing where that account's usage must not be told from the others'.
     fn account<'a>(&self, name: &'a str) -> &'a str {
         if self.sight.access.usage.shows_account(name) {

@@ -218,9 +218,13 @@ pub(super) fn each_node(scrape: &Scrape) -> impl Iterator<Item = &Node> {
 
 fn counts_by_state(scrape: &Scrape) -> Vec<([&str; 2], [u64; NodeState::NAMES.len()])> {
     let mut groups: Vec<([&str; 2], _)> = Vec::new();
-    let nodes = scrape
-        .sight
-        .nodes_by(|node| [(&*node.partition, &*node.features, node.state)]);
+    let nodes = scrape.sight.nodes_by(|node| {
+        [(
+            scrape.partition(&node.partition),
+            &*node.features,
+            node.state,
+        )]
+    });
     for ((partition, features, state), totals) in nodes {
         let labels = [
             partition,

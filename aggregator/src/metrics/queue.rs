@@ -85,7 +85,7 @@ fn by_state(scrape: &Scrape) -> BTreeMap<(&str, [&str; 3]), QueueTotals> {
             cell.shown(),
             [
                 user,
-                &cell.partition,
+                scrape.partition(&cell.partition),
                 if cell.is_pending() { &cell.reason } else { "" },
             ],
         )]

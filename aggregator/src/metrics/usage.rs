@@ -40,7 +40,9 @@ pub(super) fn load(out: &mut Exposition) {
         .map(|scrape| (scrape, scrape.sight.loads()))
         .collect();
     let dimensions: [(&[&str], Label); 2] = [
-        (&["partition"], |_, owner| &owner.partition),
+        (&["partition"], |scrape, owner| {
+            scrape.partition(&owner.partition)
+        }),
         (&["account"], |scrape, owner| scrape.account(&owner.account)),
     ];
     for (labels, label) in dimensions {

@@ -41,6 +41,8 @@ pub struct Access {
     pub node_history: Shown,
     /// The partitions' states and limits.
     pub partitions: Shown,
+    /// The names of partitions, besides those of the jobs that the viewer sees.
+    pub partition_names: Shown,
     associations: Reach,
     reservations: Reach,
     past_reservations: Reach,
@@ -57,7 +59,7 @@ pub enum Reach {
         name: Option<String>,
         accounts: Vec<String>,
     },
-    /// True totals, but nothing by user, job or account.
+    /// True totals, but nothing by user, job, account, QOS or reservation.
     Totals,
 }
 
@@ -147,7 +149,11 @@ impl Access {
             reach => reach,
         };
         let shown = |in_force, words| Shown(under(in_force, words) == Reach::Everything);
+        // Slurm also names a partition with each of its nodes and jobs, so it takes all three words to hide the name.
+        let names_partitions =
+            [Private::Partitions, Private::Nodes, Private::Jobs].map(|word| !word.is_in(present));
         Access {
+            partition_names: Shown(limit == Reach::Everything || names_partitions.contains(&true)),
             jobs: of_jobs(present, &[Private::Jobs]),
             job_history: of_jobs(history, &[Private::Jobs]),
             usage: of_jobs(history, &[Private::Jobs, Private::Usage]),
@@ -242,7 +248,7 @@ impl Reach {
         }
     }
 
-    /// Refuses a question by user, job or account from a viewer who gets only totals.
+    /// Refuses a question by user, job, account or QOS from a viewer who gets only totals.
     pub fn require_names(&self) -> Result<()> {
         if *self == Reach::Totals {
             Err(Status::permission_denied(ONLY_TOTALS))

@@ -40,12 +40,18 @@ impl Query {
         let sights = self.sights(viewer, request.scope.as_ref())?;
         let filter = Filter::new(request.filter)?;
         let mut groups = Groups::<_, QueueTotals>::new(&request.group_by, DIMENSIONS)?;
-        let by_name = request
-            .group_by
-            .iter()
-            .any(|name| name == "user" || name == "account");
+        let asks_about = |dimension: &str, filter: &[String]| {
+            !filter.is_empty() || request.group_by.iter().any(|name| name == dimension)
+        };
+        let lists = &filter.lists;
+        let by_name = asks_about("user", &lists.users)
+            || asks_about("account", &lists.accounts)
+            || asks_about("qos", &lists.qos);
+        let by_partition =
+            asks_about("partition", &lists.partitions) || asks_about("each_partition", &[]);
         for sight in &sights {
-            if by_name || !filter.lists.users.is_empty() || !filter.lists.accounts.is_empty() {
+            // A user's totals hold only jobs that they see, so they may have those by partition in any case.
+            if by_name || (by_partition && !sight.access.partition_names.0) {
                 sight.access.jobs.require_names()?;
             }
             for cell in sight

@@ -42,7 +42,7 @@ fn set_private_data(c: &Cluster, flags: &str) {
 }
 
 /// Every route of the API as it is, and some with the questions that would give the most away.
-fn paths() -> Vec<String> {
+pub fn paths() -> Vec<String> {
     let routes = include_str!("../../../aggregator/src/web/api.rs")
         .split(".route(\"/")
         .skip(1);

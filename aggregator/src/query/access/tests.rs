@@ -91,6 +91,7 @@ fn limited(access: &Access) -> Vec<&'static str> {
         nodes,
         node_history,
         partitions,
+        partition_names,
         associations,
         reservations,
         past_reservations,
@@ -105,6 +106,7 @@ fn limited(access: &Access) -> Vec<&'static str> {
         ("nodes", nodes.0),
         ("node_history", node_history.0),
         ("partitions", partitions.0),
+        ("partition_names", partition_names.0),
     ];
     rights
         .into_iter()
@@ -161,6 +163,19 @@ fn each_word_limits_its_own_rights_and_slurmdbds_spare_the_present() {
             by_slurmdbd,
             "{word:?}"
         );
+    }
+}
+
+#[test]
+fn partitions_are_named_wherever_slurm_would_name_them() {
+    let named = |words: &[Private]| {
+        let cluster = cluster(words, no_slurmdbd());
+        [Viewer::User(ALICE), Viewer::Anonymous]
+            .map(|viewer| access(&viewer, &cluster).partition_names.0)
+    };
+    assert_eq!(named(&[Partitions, Nodes, Jobs]), [false; 2]);
+    for words in [[Partitions, Nodes], [Partitions, Jobs], [Nodes, Jobs]] {
+        assert_eq!(named(&words), [true; 2], "{words:?}");
     }
 }
 

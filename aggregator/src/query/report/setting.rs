@@ -93,9 +93,7 @@ impl<'a> Setting<'a> {
     ) -> Result<Self> {
         let selection = selection.cloned().unwrap_or_default();
         let (sights, now) = (query.sights(viewer, None)?, now_ms() / 1000);
-        let mut site = query
-            .site()
-            .map_err(|error| Status::failed_precondition(format!("{error:#}")))?;
+        let mut site = query.site().map_err(|error| site_refusal(&error, viewer))?;
         if !selection.timezone.is_empty() {
             site.zone = TimeZone::get(&selection.timezone)
                 .map_err(|error| Status::invalid_argument(error.to_string()))?;
@@ -262,6 +260,17 @@ impl<'a> Setting<'a> {
                 accounts,
             },
         }
+    }
+}
+
+/// The cause may quote an account or a user from a hierarchy file, so only administrators are told it.
+fn site_refusal(cause: &anyhow::Error, viewer: &Viewer) -> Status {
+    if *viewer == Viewer::Admin {
+        Status::failed_precondition(format!("{cause:#}"))
+    } else {
+        Status::failed_precondition(
+            "the site's hierarchy files cannot be read; `sudo spulse report` says why",
+        )
     }
 }
 
