@@ -1,5 +1,7 @@
 //! Whatever goes wrong around the plugin or inside it, slurmctld carries on.
 
+mod names;
+
 use std::fs;
 
 use spulse_proto::ingest::event::Kind;
