@@ -38,7 +38,7 @@ lint: ## Check formatting, and run clippy and shellcheck
 
 test: setup ## Run every test, or with ONLY=WORD those whose name has it
 	$(CARGO) build --locked --workspace
-	scripts/retry-e2e $(CARGO) $(AS_ROOT) test --locked --workspace -- --test-threads=$(TEST_THREADS) $(ONLY)
+	$(CARGO) $(AS_ROOT) test --locked --workspace --no-fail-fast -- --test-threads=$(TEST_THREADS) $(ONLY)
 	@# Debian has no grpcurl. Where set-up found none, the run above has listed that test as ignored.
 	if $(WITH_DEPS) sh -c 'command -v grpcurl'; then \
 		$(CARGO) $(AS_ROOT) test --locked --workspace --test e2e -- --ignored grpcurl::; fi
