@@ -33,6 +33,9 @@ pub enum Error {
         cluster: String,
         stored: String,
     },
+    /// The flag that was given to `History::stopped_by` has been set.
+    #[error("the answer is no longer wanted")]
+    Stopped,
     #[error("the history is damaged: {0}")]
     Damaged(String),
     #[error("the store failed: {0}")]

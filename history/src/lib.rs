@@ -2,6 +2,7 @@
 //!
 //! The crate does no I/O and keeps no state: every function is handed a [`Store`] or a view of one.
 
+mod arrays;
 mod columns;
 mod error;
 pub mod gpu_types;
@@ -18,6 +19,7 @@ mod store;
 pub mod synthetic;
 mod write;
 
+pub use arrays::OpenAttempts;
 pub use columns::Batch;
 pub use error::{Error, Invalid, Result};
 pub use job_id::{JobId, JobNumbers, Numbered};

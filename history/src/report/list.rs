@@ -4,6 +4,7 @@ use std::{cmp::Reverse, collections::BinaryHeap, ops::ControlFlow};
 
 use super::{
     Access, History, Query,
+    arrays::RowTasks,
     dimension::unknown,
     measure::{Event, Measure, Tally},
     plan::{Part, Plan},
@@ -11,11 +12,15 @@ use super::{
 };
 use crate::{
     Batch, Error, Result,
+    arrays::push_task,
     columns::{Buffers, Col, Cursor, Quantity, Reader, VECTOR},
 };
 
 /// How far into a sorted list a page may reach. An export has no such limit.
 const MAX_DEPTH: usize = 100_000;
+
+/// How many tasks of arrays an export hands over at a time. They take 3 MB.
+const TASKS_PER_BATCH: usize = 1 << 14;
 
 /// What a list can be sorted by.
 pub const ORDERS: [&str; 6] = [
@@ -33,6 +38,50 @@ pub struct Page {
     pub total: u64,
 }
 
+/// An attempt's place in a list. The greatest comes first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Ranked {
+    rank: i64,
+    part: usize,
+    row: u32,
+    /// Its index, if the row is an array's.
+    task: Option<u32>,
+}
+
+/// The greatest attempts so far, up to some number of them.
+struct Best {
+    worst_first: BinaryHeap<Reverse<Ranked>>,
+    size: usize,
+}
+
+impl Best {
+    /// Returns whether the attempt is among the best.
+    #[inline]
+    fn offer(&mut self, attempt: Ranked) -> bool {
+        if self.worst_first.len() < self.size {
+            self.worst_first.push(Reverse(attempt));
+            return true;
+        }
+        match self.worst_first.peek_mut() {
+            Some(mut worst) if attempt > worst.0 => {
+                *worst = Reverse(attempt);
+                true
+            }
+            _ => false,
+        }
+    }
+
+    /// Offers an array's tasks from the last to the first, until one is not among the best.
+    fn offer_tasks(&mut self, array: Ranked, tasks: &RowTasks) {
+        for index in tasks.indexes(array.row).rev() {
+            let task = Some(index);
+            if !self.offer(Ranked { task, ..array }) {
+                break;
+            }
+        }
+    }
+}
+
 impl History<'_> {
     /// Hands over the matching attempts a block at a time, roughly oldest first.
     ///
@@ -46,9 +95,35 @@ impl History<'_> {
         self.matches(query, |_, part, rows| {
             let mut batch = Batch::default();
             Reader::new(part.store, part.block).copy_rows(rows, &mut batch)?;
-            Ok(each(batch))
+            match &part.tasks {
+                Some(tasks) => self.export_tasks(&batch, rows, tasks, &mut each),
+                None => Ok(each(batch)),
+            }
         })
         .map(drop)
+    }
+
+    /// Hands over an attempt for each task of some arrays, a few at a time. `arrays` is a copy of those `rows`.
+    fn export_tasks(
+        &self,
+        arrays: &Batch,
+        rows: &[u32],
+        tasks: &RowTasks,
+        each: &mut impl FnMut(Batch) -> ControlFlow<()>,
+    ) -> Result<ControlFlow<()>> {
+        let mut batch = Batch::default();
+        for (shared, &row) in arrays.attempts().zip(rows) {
+            for index in tasks.indexes(row) {
+                if batch.len() == TASKS_PER_BATCH {
+                    if each(std::mem::take(&mut batch)).is_break() {
+                        return Ok(ControlFlow::Break(()));
+                    }
+                    self.require_wanted()?;
+                }
+                push_task(&mut batch, &shared, index);
+            }
+        }
+        Ok(each(batch))
     }
 
     /// A page of the same attempts, the greatest first by `order`: `submit` (also if empty), `cpu_hours`,
@@ -63,10 +138,17 @@ impl History<'_> {
                 "a list ends after {MAX_DEPTH} attempts; export them instead"
             )));
         }
-        let (mut best, mut total) = (BinaryHeap::new(), 0);
+        let mut best = Best {
+            worst_first: BinaryHeap::new(),
+            size: depth,
+        };
+        let mut total = 0;
         let (mut buffers, mut values) = (Buffers::default(), [0.0; VECTOR]);
         let plan = self.matches(query, |index, part, rows| {
-            total += rows.len() as u64;
+            total += match &part.tasks {
+                Some(tasks) => rows.iter().map(|&row| tasks.count(row)).sum(),
+                None => rows.len() as u64,
+            };
             let mut reader = Reader::new(part.store, part.block);
             for rows in rows
                 .chunk_by(|a, b| *a as usize / VECTOR == *b as usize / VECTOR)
@@ -79,42 +161,27 @@ impl History<'_> {
                 );
                 rank(order, &mut cursor, &mut values)?;
                 for &row in rows.iter().rev() {
-                    let entry = Reverse((
-                        values[row as usize % VECTOR].to_bits().cast_signed(),
-                        index,
+                    let ranked = Ranked {
+                        rank: values[row as usize % VECTOR].to_bits().cast_signed(),
+                        part: index,
                         row,
-                    ));
-                    if best.len() < depth {
-                        best.push(entry);
-                    } else if let Some(mut worst) = best.peek_mut().filter(|worst| entry < **worst)
-                    {
-                        *worst = entry;
+                        task: None,
+                    };
+                    match &part.tasks {
+                        Some(tasks) => best.offer_tasks(ranked, tasks),
+                        None => _ = best.offer(ranked),
                     }
                 }
             }
             Ok(ControlFlow::Continue(()))
         })?;
 
-        let page = best.into_sorted_vec().into_iter().skip(skip);
-        let mut places: Vec<_> = page
-            .enumerate()
-            .map(|(place, Reverse((_, part, row)))| (part, row, place))
-            .collect();
-        places.sort_unstable();
-        let mut attempts = Batch::default();
-        for places in places.chunk_by(|a, b| a.0 == b.0) {
-            let (part, rows) = (
-                &plan.parts[places[0].0],
-                places.iter().map(|place| place.1).collect::<Vec<_>>(),
-            );
-            Reader::new(part.store, part.block).copy_rows(&rows, &mut attempts)?;
-        }
-        let copied = attempts.rows.clone();
-        places
-            .iter()
-            .zip(copied)
-            .for_each(|(&(.., place), row)| attempts.rows[place] = row);
-        Ok(Page { attempts, total })
+        let best_first = best.worst_first.into_sorted_vec().into_iter();
+        let page = best_first.skip(skip).map(|Reverse(ranked)| ranked);
+        Ok(Page {
+            attempts: copy_in_order(&plan, page)?,
+            total,
+        })
     }
 
     fn matches<'a>(
@@ -145,6 +212,7 @@ impl History<'_> {
         plan.parts.sort_by_key(|part| part.block.first_time());
         let mut worker = Worker::new(&plan);
         for (index, part) in plan.parts.iter().enumerate() {
+            plan.require_wanted()?;
             let takes_all = query.measures.is_empty()
                 && plan.conditions.is_empty()
                 && plan.job.is_none()
@@ -164,6 +232,27 @@ impl History<'_> {
         drop(worker);
         Ok(plan)
     }
+}
+
+/// Reads the attempts block by block, and then puts them in the order given.
+fn copy_in_order(plan: &Plan, page: impl Iterator<Item = Ranked>) -> Result<Batch> {
+    let mut places: Vec<(usize, Ranked)> = page.enumerate().collect();
+    places.sort_unstable_by_key(|(_, ranked)| (ranked.part, ranked.row));
+    let mut attempts = Batch::default();
+    for places in places.chunk_by(|a, b| a.1.part == b.1.part) {
+        let part = &plan.parts[places[0].1.part];
+        let rows: Vec<_> = places.iter().map(|(_, ranked)| ranked.row).collect();
+        Reader::new(part.store, part.block).copy_rows(&rows, &mut attempts)?;
+    }
+    let copied = attempts.rows.clone();
+    for ((place, ranked), mut row) in places.into_iter().zip(copied) {
+        if let Some(index) = ranked.task {
+            // The column holds an index plus one, and 0 for none.
+            row[Col::ArrayIndex] = index + 1;
+        }
+        attempts.rows[place] = row;
+    }
+    Ok(attempts)
 }
 
 fn matching_rows(worker: &mut Worker, part: &Part) -> Result<Vec<u32>> {

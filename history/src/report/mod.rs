@@ -1,5 +1,6 @@
 //! Answers questions about the history.
 
+mod arrays;
 mod capacity;
 mod cost;
 mod dimension;
@@ -8,6 +9,7 @@ mod job;
 mod list;
 mod measure;
 mod outages;
+mod overlap;
 mod place;
 mod plan;
 mod rows;
@@ -17,14 +19,22 @@ mod spread;
 mod timeline;
 mod totals;
 
-use std::collections::BTreeSet;
+use std::{
+    collections::BTreeSet,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+};
 
+use arrays::ArrayBlocks;
 pub use dimension::{dimensions, is_field};
 pub use list::{ORDERS, Page};
 pub use measure::{MEASURES, Measure};
+use roaring::RoaringBitmap;
 
 use crate::{
-    Batch, Error, JobId, MemoryStore, Period, Read, Result, Site, Store,
+    Error, JobId, MemoryStore, OpenAttempts, Period, Read, Result, Site, Store,
     columns::{Block, Col, Reader},
     store::Space,
     write::{Edit, Shelf, read_recent, resolve},
@@ -168,6 +178,19 @@ pub struct History<'a> {
     sealed: Vec<Block>,
     /// Recent and open attempts, merged with what they replace.
     unsealed: (MemoryStore, Vec<Block>),
+    arrays: ArrayBlocks,
+    stop: Arc<AtomicBool>,
+}
+
+/// What the rows of a block are.
+#[derive(Clone, Copy)]
+enum BlockKind<'a> {
+    /// Attempts, with summaries.
+    Sealed,
+    /// Attempts, without summaries.
+    Unsealed,
+    /// Arrays, with the tasks of each.
+    Arrays(&'a [RoaringBitmap]),
 }
 
 impl<'a> History<'a> {
@@ -177,17 +200,22 @@ impl<'a> History<'a> {
         store: &'a dyn Read,
         site: &'a Site,
         access: &'a (dyn Fn(&str) -> Access + Sync),
-        mut open: Batch,
+        open: impl Into<OpenAttempts>,
         now: i64,
     ) -> Result<Self> {
-        read_recent(store, &mut open, |_| ())?;
+        let OpenAttempts {
+            mut single,
+            mut arrays,
+        } = open.into();
+        read_recent(store, &mut single, |_| ())?;
         let mut shelf = Shelf::open(store, Space::Blocks)?;
-        let clusters = resolve(&mut shelf, &mut open)?.clusters;
+        overlap::remove_overlap(&mut arrays, &mut single, store, &mut shelf.blocks)?;
+        let clusters = resolve(&mut shelf, &mut single)?.clusters;
         let memory = MemoryStore::default();
         let mut edit = Edit::unsummed();
         let blocks = clusters
             .iter()
-            .flat_map(|entries| edit.pack(&open, entries))
+            .flat_map(|entries| edit.pack(&single, entries))
             .collect();
         memory.commit(edit.finish())?;
         Ok(Self {
@@ -197,7 +225,22 @@ impl<'a> History<'a> {
             now,
             sealed: shelf.blocks,
             unsealed: (memory, blocks),
+            arrays: ArrayBlocks::pack(arrays)?,
+            stop: Arc::default(),
         })
+    }
+
+    /// Once `flag` is set, reports, lists and exports fail with [`Error::Stopped`], also those that are under way.
+    pub fn stopped_by(mut self, flag: Arc<AtomicBool>) -> Self {
+        self.stop = flag;
+        self
+    }
+
+    fn require_wanted(&self) -> Result<()> {
+        if self.stop.load(Relaxed) {
+            return Err(Error::Stopped);
+        }
+        Ok(())
     }
 
     pub fn report(&self, query: &Query) -> Result<Report> {
@@ -270,16 +313,17 @@ impl<'a> History<'a> {
         clusters
     }
 
-    /// Each block with its store, and whether it has summaries.
-    fn blocks(&self) -> impl Iterator<Item = (&dyn Read, &Block, bool)> {
-        let unsealed = self
-            .unsealed
-            .1
-            .iter()
-            .map(|block| (&self.unsealed.0 as &dyn Read, block, false));
-        self.sealed
-            .iter()
-            .map(|block| (self.store, block, true))
-            .chain(unsealed)
+    /// Each block, with the store that holds its columns.
+    fn blocks(&self) -> impl Iterator<Item = (&dyn Read, &Block, BlockKind<'_>)> {
+        let (memory, unsealed) = &self.unsealed;
+        let sealed = self.sealed.iter();
+        let sealed = sealed.map(|block| (self.store, block, BlockKind::Sealed));
+        let unsealed = unsealed.iter();
+        let unsealed = unsealed.map(|block| (memory as &dyn Read, block, BlockKind::Unsealed));
+        let arrays = self.arrays.blocks.iter().map(|(block, tasks)| {
+            let store = &self.arrays.store as &dyn Read;
+            (store, block, BlockKind::Arrays(tasks))
+        });
+        sealed.chain(unsealed).chain(arrays)
     }
 }

@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
-    Access, Filter, History, Query,
+    Access, BlockKind, Filter, History, Query,
+    arrays::RowTasks,
     capacity::{self, Cluster},
     dimension::{Attribute, Dimension, unknown},
     measure::{Event, Tally},
@@ -26,9 +27,22 @@ pub struct Part<'a> {
     pub block: &'a Block,
     pub summed: bool,
     pub access: Access,
+    /// Present if each row is an array that stands for its tasks.
+    pub tasks: Option<RowTasks<'a>>,
+}
+
+impl Part<'_> {
+    /// What the rows must match for a query about `job`. An array's row has no index, so `tasks` sees to that.
+    pub fn row_id(&self, job: JobId) -> JobId {
+        JobId {
+            array_index: job.array_index.filter(|_| self.tasks.is_none()),
+            ..job
+        }
+    }
 }
 
 pub struct Plan<'a> {
+    history: &'a History<'a>,
     pub site: &'a Site,
     pub parts: Vec<Part<'a>>,
     pub dimensions: Vec<Dimension<'a>>,
@@ -117,7 +131,7 @@ impl<'a> Plan<'a> {
                 .all(|c| !c.attribute.is(Col::Cluster) || c.admits(cluster))
         };
         let mut parts = Vec::new();
-        for (store, block, summed) in history
+        for (store, block, kind) in history
             .blocks()
             .filter(|(_, block, _)| is_wanted(&block.cluster))
         {
@@ -136,8 +150,12 @@ impl<'a> Plan<'a> {
                 access => parts.push(Part {
                     store,
                     block,
-                    summed,
+                    summed: matches!(kind, BlockKind::Sealed),
                     access,
+                    tasks: match kind {
+                        BlockKind::Arrays(sets) => Some(RowTasks::new(sets, query.job)),
+                        BlockKind::Sealed | BlockKind::Unsealed => None,
+                    },
                 }),
             }
         }
@@ -211,6 +229,7 @@ impl<'a> Plan<'a> {
             .collect();
         let (job, nothing) = (query.job, Windows::default());
         Ok(Self {
+            history,
             site,
             parts,
             dimensions,
@@ -224,6 +243,11 @@ impl<'a> Plan<'a> {
             capacity,
             nothing,
         })
+    }
+
+    /// Fails once the answer is no longer wanted. Every long loop asks.
+    pub fn require_wanted(&self) -> Result<()> {
+        self.history.require_wanted()
     }
 
     /// Whether it groups or filters by that column.

@@ -82,6 +82,7 @@ pub fn finish(
         .any(|measure| matches!(measure.formula, Formula::Utilization(true)));
     let mut notes = BTreeSet::new();
     for (&slot, key) in slots.iter().zip(keys.chunks_mut(width)) {
+        plan.require_wanted()?;
         key[width - 1] = worker.groups.describe(slot, &mut key[..width - 1]);
         let mut node_key = [""; 3];
         for ((field, &value), names) in node_fields.iter().zip(&*key).zip(&worker.groups.names) {

@@ -101,6 +101,7 @@ impl<'a> Worker<'a> {
 
     pub fn scan(&mut self, part: &Part) -> Result<()> {
         let plan = self.plan;
+        plan.require_wanted()?;
         let mut reader = Reader::new(part.store, part.block);
         let life = part.block.life();
         for &epoch in plan
@@ -175,8 +176,9 @@ impl<'a> Worker<'a> {
         tallies: &[usize],
     ) -> Result<()> {
         let (plan, time) = (self.plan, epoch.from.max(0));
+        let job_id = plan.job.map(|job| part.row_id(job));
         let Some(mut selector) =
-            Selector::new(reader, &plan.conditions, (&part.access, plan.job), time)?
+            Selector::new(reader, &plan.conditions, (&part.access, job_id), time)?
         else {
             return Ok(());
         };
@@ -323,11 +325,15 @@ impl<'a> Worker<'a> {
                     &mut cursor,
                     &mut self.groups,
                     &mut |cursor, placed, slots| {
+                        plan.require_wanted()?;
                         if slots > MAX_GROUPS {
                             return Err(Error::TooCostly(TOO_MANY_GROUPS));
                         }
                         for job in &mut *jobs {
                             job.fill(cursor, &mut values)?;
+                            if let Some(tasks) = &part.tasks {
+                                tasks.multiply(cursor, &mut values);
+                            }
                             job.add(
                                 cursor,
                                 placed,

@@ -34,9 +34,13 @@ pub fn attempts_numbered(store: &dyn Read, cluster: &str, ids: &BTreeSet<u32>) -
         let (mut reader, mut rows) = (shelf.reader(index), Vec::new());
         for start in (0..block.rows).step_by(VECTOR) {
             let mut cursor = Cursor::new(&mut buffers, &mut reader, start);
-            let (len, [id, raw]) = (cursor.len, cursor.columns([Col::Id, Col::RawId])?);
+            let len = cursor.len;
+            let [id, raw, wait] = cursor.columns([Col::Id, Col::RawId, Col::Wait])?;
             let is_wanted = |&row: &usize| {
-                ids.contains(&id[row]) || ids.contains(&id[row].wrapping_add(raw[row]))
+                // An array may have millions of tasks that were cancelled before they started.
+                let has_started = wait[row] > 0;
+                has_started
+                    && (ids.contains(&id[row]) || ids.contains(&id[row].wrapping_add(raw[row])))
             };
             rows.extend(
                 (0..len)

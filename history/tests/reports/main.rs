@@ -1,5 +1,6 @@
 //! The history through its public interface.
 
+mod arrays;
 mod capacity;
 mod cases;
 mod clusters;

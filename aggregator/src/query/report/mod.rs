@@ -170,6 +170,7 @@ pub fn status(error: Error) -> Status {
         Error::Denied(_) => return Status::permission_denied(super::access::ONLY_TOTALS),
         Error::TooCostly(_) => Status::out_of_range,
         Error::Shifted { .. } | Error::Elsewhere { .. } => Status::failed_precondition,
+        Error::Stopped => Status::cancelled,
         Error::Damaged(_) | Error::Store(_) => Status::internal,
     };
     status(error.to_string())
