@@ -12,6 +12,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         .boxed(".spulse.ingest.v1.JobRow.request")
         .boxed(".spulse.ingest.v1.JobRow.allocation")
         .boxed(".spulse.ingest.v1.JobRow.array")
+        .boxed(".spulse.ingest.v1.JobRow.submitted_tasks")
         .bytes(".spulse.ingest.v1.Batch.events")
         .enum_attribute(".", "#[allow(clippy::large_enum_variant)]");
     ingest.compile_fds(compile("spulse/ingest/v1")?.file_descriptor_set())?;

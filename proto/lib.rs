@@ -7,6 +7,9 @@ pub mod ingest {
     /// The largest encoded [`Batch`] that an aggregator accepts.
     pub const MAX_BATCH_BYTES: usize = 16 << 20;
 
+    /// Array indexes from here up are placeholders, for tasks that Slurm cancelled and kept only the count of.
+    pub const FIRST_UNNAMED_TASK: u32 = 0xff00_0000;
+
     impl Batch {
         /// Events as a batch holds them.
         pub fn pack(events: &[Event]) -> Vec<prost::bytes::Bytes> {

@@ -2,6 +2,7 @@
 
 mod access;
 mod alerts;
+mod arrays;
 mod cases;
 mod dashboard;
 mod dashboard_history;

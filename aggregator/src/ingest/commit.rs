@@ -5,7 +5,7 @@ use std::{collections::hash_map::Entry, sync::Arc};
 use anyhow::Result;
 use foldhash::HashMap;
 use prost::{Message, bytes::Bytes};
-use spulse_proto::ingest::{Ack, Batch, Event, Health, Totals, event::Kind, sender::Role};
+use spulse_proto::ingest::{Ack, Batch, Event, Gap, Health, Totals, event::Kind, sender::Role};
 
 use super::{
     chronicle::Chronicle,
@@ -85,13 +85,14 @@ impl<'a> Commit<'a> {
         let mut cluster = Arc::unwrap_or_clone(self.view.remove(&name).unwrap_or_default());
         (cluster.record.name, cluster.trouble) = (name.to_string(), None);
 
+        let follows_loss = lost_before(batch.first_number, &record) > 0;
         let events = new_events(batch.first_number, batch.events, &mut record, &mut cluster);
         self.has_events |= !events.is_empty();
         if role == Role::Controller && !events.is_empty() {
             if let Some(prices) = extras::new_prices(&cluster, cloud) {
                 extras::note(&mut cluster, vec![prices], &mut self.transaction);
             }
-            self.apply(&mut cluster, id, events)?;
+            self.apply(&mut cluster, id, events, follows_loss)?;
         } else if role == Role::Node {
             let events = decode_all(&events, &mut cluster);
             usage::apply(&mut cluster, events, &mut self.transaction, self.now_ms);
@@ -140,7 +141,14 @@ impl<'a> Commit<'a> {
     }
 
     /// The live state follows the controller with the latest snapshot. Of any other, only job ends still matter.
-    fn apply(&mut self, cluster: &mut ClusterView, sender: u64, events: Vec<Bytes>) -> Result<()> {
+    /// `follows_loss` tells that the sender's events just before these never arrived.
+    fn apply(
+        &mut self,
+        cluster: &mut ClusterView,
+        sender: u64,
+        events: Vec<Bytes>,
+        mut follows_loss: bool,
+    ) -> Result<()> {
         let own = cluster.own(self.now_ms);
         let ClusterView {
             record,
@@ -166,10 +174,12 @@ impl<'a> Commit<'a> {
         // Decoded here and one by one, an event is in this core's cache, and so is the memory that the last one freed.
         for bytes in &events {
             let Some(mut event) = decode(bytes, &mut record.totals) else {
+                follows_loss = true;
                 continue;
             };
             let time_ms = event.time_ms.clamp(0, self.now_ms + MAX_SKEW_MS);
             let is_as_sent = std::mem::replace(&mut event.time_ms, time_ms) == time_ms;
+            let is_newcomer = record.controller != Some(sender);
             if matches!(event.kind, Some(Kind::SnapshotBegin(_))) && event.time_ms >= state.time_ms
             {
                 record.controller = Some(sender);
@@ -185,6 +195,10 @@ impl<'a> Commit<'a> {
             let early_end =
                 matches!(event.kind, Some(Kind::JobEnd(_))) && event.time_ms >= state.time_ms;
             if record.controller == Some(sender) || early_end {
+                if std::mem::take(&mut follows_loss) || is_newcomer {
+                    let gap = gap_between(state.time_ms, event.time_ms);
+                    reconciler.differences(state, gap, &mut differences);
+                }
                 reconciler.differences(state, event, &mut differences);
                 for event in differences.drain(..) {
                     let in_snapshot = reconciler.in_snapshot();
@@ -233,6 +247,27 @@ impl<'a> Commit<'a> {
     }
 }
 
+/// Word that jobs may have ended unreported between two times.
+fn gap_between(since_ms: i64, time_ms: i64) -> Event {
+    let gap = Gap {
+        since_ms,
+        only_ends: false,
+    };
+    Event {
+        time_ms,
+        kind: Some(Kind::Gap(gap)),
+    }
+}
+
+/// How many of a sender's events are missing ahead of the one with this number.
+fn lost_before(number: u64, sender: &SenderRecord) -> u64 {
+    // A sender that is new to this store may have delivered its earlier events to another.
+    if sender.number == 0 {
+        return 0;
+    }
+    number.saturating_sub(sender.number + 1)
+}
+
 /// Refusing an event that cannot be read would make its sender offer it for ever, and nothing after it.
 fn decode(bytes: &[u8], totals: &mut Totals) -> Option<Event> {
     Event::decode(bytes)
@@ -258,10 +293,7 @@ fn new_events(
         return events;
     }
     let last = first + events.len() as u64 - 1;
-    // A sender that is new to this store may have delivered its earlier events to another.
-    if sender.number > 0 {
-        cluster.record.totals.events_dropped += first.saturating_sub(sender.number + 1);
-    }
+    cluster.record.totals.events_dropped += lost_before(first, sender);
     events.drain(..((sender.number + 1).saturating_sub(first) as usize).min(events.len()));
     sender.number = sender.number.max(last);
     cluster.record.events_received += events.len() as u64;

@@ -52,7 +52,7 @@ impl Cluster {
         job.inherit_waits(earlier.as_deref(), self.time());
         if job.is_pending_array() {
             job.progress.from_hook = from_hook;
-            return self.observe_pending_array(Arc::new(job), changes);
+            return self.observe_pending_array(job, changes);
         }
 
         // An array's last task takes over the record of the pending ones.
@@ -131,6 +131,10 @@ impl Cluster {
     /// `known` tells whether the history has the attempt already, and thus whether it was counted.
     pub fn apply_late_end(&mut self, row: JobRow, known: bool, changes: &mut Vec<Change>) {
         let mut job = self.jobs.make(row);
+        if job.is_pending_array() && job.first_task().is_none() {
+            // The row does not say which tasks ended. The present controller's rows of the array will.
+            return;
+        }
         let resizing = job.row.state & job_state::RESIZING != 0;
         let live = self
             .jobs

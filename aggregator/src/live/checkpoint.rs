@@ -7,10 +7,15 @@ use prost::{Message, encoding::message};
 use spulse_proto::ingest::{self, Event, JobRow, Request, event::Kind};
 
 use super::{
-    Cluster, Counters, Elastic, Scheduling, Starts, arrays::Array, elastic::SavedElastic,
+    Cluster, Counters, Elastic, Scheduling, Starts,
+    arrays::{Array, Unseen, template_from},
+    elastic::SavedElastic,
     starts::SavedStarts,
 };
-use crate::model::{Factors, Job, Owner, Progress, Waits, tasks};
+use crate::model::{
+    Factors, Job, Owner, Progress, Waits,
+    tasks::{self, TaskSet},
+};
 
 const JOBS_PER_CHUNK: usize = 1024;
 
@@ -56,6 +61,8 @@ struct Rest {
     elastic: SavedElastic,
     #[prost(int64, optional, tag = "15")]
     unconfirmed_since: Option<i64>,
+    #[prost(int64, optional, tag = "20")]
+    gap_since: Option<i64>,
 }
 
 /// All of a job but its row.
@@ -77,27 +84,42 @@ struct SavedJob {
     owner: u32,
     #[prost(uint32, tag = "8")]
     request: u32,
+    /// A pending array's tasks. Format 1 has them in the row.
+    #[prost(bytes, tag = "20")]
+    tasks: Vec<u8>,
 }
 
-/// The sets of tasks are pairs of first and last.
+/// Format 1 wrote each set of tasks as ranges. They are now written by [`tasks::encode`].
 #[derive(Clone, PartialEq, prost::Message)]
 struct SavedArray {
     #[prost(uint32, tag = "1")]
     id: u32,
     #[prost(uint32, repeated, tag = "2")]
-    known: Vec<u32>,
+    known_ranges: Vec<u32>,
     #[prost(uint32, repeated, tag = "3")]
-    waiting: Vec<u32>,
+    waiting_ranges: Vec<u32>,
     #[prost(uint32, repeated, tag = "4")]
-    missing: Vec<u32>,
+    missing_ranges: Vec<u32>,
     #[prost(uint32, repeated, tag = "5")]
-    doubted: Vec<u32>,
+    doubted_ranges: Vec<u32>,
     #[prost(message, optional, tag = "6")]
     template: Option<SavedJob>,
     #[prost(uint32, tag = "7")]
     records: u32,
     #[prost(message, optional, tag = "8")]
     template_row: Option<JobRow>,
+    #[prost(bytes, tag = "9")]
+    known: Vec<u8>,
+    #[prost(bytes, tag = "10")]
+    waiting: Vec<u8>,
+    #[prost(bytes, tag = "11")]
+    missing: Vec<u8>,
+    #[prost(bytes, tag = "12")]
+    doubted: Vec<u8>,
+    #[prost(bytes, tag = "13")]
+    maybe_purged: Vec<u8>,
+    #[prost(enumeration = "Unseen", tag = "14")]
+    unseen: i32,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]
@@ -183,10 +205,16 @@ impl Cluster {
     fn rest(&self, saver: &mut Saver) -> Box<Rest> {
         let arrays = self.jobs.arrays.iter().map(|(id, array)| SavedArray {
             id: *id,
-            known: tasks::to_ranges(&array.known),
-            waiting: tasks::to_ranges(&array.waiting),
-            missing: tasks::to_ranges(&array.missing),
-            doubted: tasks::to_ranges(&array.doubted),
+            known: tasks::encode(&array.known.to_bitmap()),
+            waiting: tasks::encode(&array.waiting.to_bitmap()),
+            missing: tasks::encode(&array.missing),
+            doubted: tasks::encode(&array.doubted),
+            maybe_purged: tasks::encode(&array.maybe_purged),
+            unseen: array.unseen.into(),
+            known_ranges: Vec::new(),
+            waiting_ranges: Vec::new(),
+            missing_ranges: Vec::new(),
+            doubted_ranges: Vec::new(),
             template: array.template.as_deref().map(|job| saver.save(job)),
             template_row: array.template.as_ref().map(|job| job.row.clone()),
             records: array.records,
@@ -203,6 +231,7 @@ impl Cluster {
         Box::new(Rest {
             time_ms: self.time_ms,
             unconfirmed_since: self.unconfirmed_since,
+            gap_since: self.gap_since,
             counters: (*self.counters).clone(),
             scheduling: (*self.scheduling).clone(),
             node_seconds: self.nodes.seconds_in_state.to_vec(),
@@ -246,6 +275,7 @@ impl Saver {
             estimated_start,
             estimated_nodes,
             factors: job.factors.clone(),
+            tasks: tasks::encode(&job.task_set()),
             owner: position(&mut self.owners, &job.owner, || {
                 owners.push(ingest::Owner::clone(&job.owner))
             }),
@@ -265,7 +295,7 @@ pub struct Restorer {
 }
 
 impl Restorer {
-    /// `None` if a job lacks its row, owner or request.
+    /// `None` if a job lacks its row, owner or request, or a set of tasks is damaged.
     pub fn add(&mut self, chunk: Chunk) -> Option<()> {
         (chunk.jobs.len() == chunk.job_rows.len()).then_some(())?;
         self.owners.extend(
@@ -294,22 +324,13 @@ impl Restorer {
             return Some(());
         };
         for saved in rest.arrays {
-            let template = saved
-                .template
-                .zip(saved.template_row)
-                .map(|(job, row)| self.job(job, row));
-            let array = Array {
-                known: tasks::to_set(&saved.known),
-                waiting: tasks::to_set(&saved.waiting),
-                missing: tasks::to_set(&saved.missing),
-                doubted: tasks::to_set(&saved.doubted),
-                template: template.map_or(Some(None), |job| job.map(Some))?,
-                records: saved.records,
-            };
-            self.cluster.jobs.arrays.insert(saved.id, Arc::new(array));
+            let id = saved.id;
+            let array = self.array(saved)?;
+            self.cluster.jobs.arrays.insert(id, Arc::new(array));
         }
         let cluster = &mut self.cluster;
         (cluster.time_ms, cluster.unconfirmed_since) = (rest.time_ms, rest.unconfirmed_since);
+        cluster.gap_since = rest.gap_since;
         cluster.counters = Arc::new(rest.counters);
         (cluster.starts, cluster.elastic) =
             (Starts::restore(rest.starts), Elastic::restore(rest.elastic));
@@ -333,7 +354,7 @@ impl Restorer {
             self.owners.get(saved.owner as usize)?,
             self.requests.get(saved.request as usize)?,
         );
-        Some(Arc::new(Job {
+        let mut job = Job {
             progress: saved.progress,
             waits: saved.waits,
             estimate: (saved.estimated_start > 0)
@@ -347,6 +368,28 @@ impl Restorer {
                 owner.clone(),
                 request.clone(),
             )
-        }))
+        };
+        if !saved.tasks.is_empty() {
+            job.list_tasks(TaskSet::from(&tasks::decode(&saved.tasks, &[])?));
+        }
+        Some(Arc::new(job))
+    }
+
+    fn array(&self, saved: SavedArray) -> Option<Array> {
+        let unseen = saved.unseen();
+        let template = match saved.template.zip(saved.template_row) {
+            Some((job, row)) => Some(Arc::new(template_from(&*self.job(job, row)?))),
+            None => None,
+        };
+        Some(Array {
+            known: TaskSet::from(&tasks::decode(&saved.known, &saved.known_ranges)?),
+            waiting: TaskSet::from(&tasks::decode(&saved.waiting, &saved.waiting_ranges)?),
+            missing: tasks::decode(&saved.missing, &saved.missing_ranges)?,
+            doubted: tasks::decode(&saved.doubted, &saved.doubted_ranges)?,
+            maybe_purged: tasks::decode(&saved.maybe_purged, &[])?,
+            unseen,
+            template,
+            records: saved.records,
+        })
     }
 }

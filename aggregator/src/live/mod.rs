@@ -47,6 +47,8 @@ pub struct Cluster {
     pub time_ms: i64,
     /// While the snapshot after a gap is not complete: when the gap began. Jobs that vanished were last seen then.
     unconfirmed_since: Option<i64>,
+    /// From when reports have been dropped or lost, until a snapshot has made up for them.
+    gap_since: Option<i64>,
     pub settings: Arc<ClusterRow>,
     pub jobs: Jobs,
     pub nodes: Nodes,
@@ -116,7 +118,7 @@ impl Cluster {
 
     /// Whether there has been a gap since the last snapshot.
     pub fn needs_snapshot(&self) -> bool {
-        self.unconfirmed_since.is_some()
+        self.unconfirmed_since.is_some() || self.gap_since.is_some()
     }
 
     /// Applies an event that the [`Reconciler`] let through, and appends the transitions that it implies.
@@ -127,7 +129,9 @@ impl Cluster {
             Some(Kind::Job(row)) => self.observe_job(row, false, changes),
             Some(Kind::JobEnd(row)) => self.observe_job(row, true, changes),
             Some(Kind::SweepEnd(_)) => self.settle_arrays(changes),
+            Some(Kind::Gap(gap)) => self.note_gap(gap),
             Some(Kind::SnapshotEnd(_)) => {
+                self.close_gap();
                 self.settle_arrays(changes);
                 self.unconfirmed_since = None;
             }

@@ -54,7 +54,14 @@ impl Reconciler {
                 );
                 false
             }
-            Kind::SweepEnd(_) => !cluster.has_missing_tasks(),
+            // A snapshot's own end mark stands for the sweep in it.
+            Kind::SweepEnd(_) => self.in_snapshot() || !cluster.has_missing_tasks(),
+            Kind::Gap(gap) if gap.only_ends => !cluster.has_missing_tasks(),
+            Kind::Gap(_) => {
+                // The end of a snapshot that lacks rows would remove them.
+                self.mentioned = None;
+                false
+            }
             Kind::Job(row) => cluster
                 .jobs
                 .get(row.job_id)

@@ -4,7 +4,10 @@ use roaring::RoaringBitmap;
 use spulse_history::{JobNumbers, Numbered};
 use spulse_proto::ingest::{self, JobRow, Request};
 
-use super::{Name, Waits, gpus, job_state, tasks};
+use super::{
+    Name, Waits, gpus, job_state,
+    tasks::{self, TaskSet},
+};
 
 /// One of Slurm's job records, with what the aggregator has learnt about it.
 #[derive(Clone, Debug, PartialEq)]
@@ -16,6 +19,8 @@ pub struct Job {
     pub reason: Name,
     /// How many jobs the record stands for.
     pub tasks: u32,
+    /// Which tasks a pending array stands for. Its row no longer lists them.
+    pub listed_tasks: Option<Arc<TaskSet>>,
     /// GPUs and memory of each: held if it has started, else asked for.
     pub gpus: u32,
     pub memory_mib: u64,
@@ -95,17 +100,44 @@ impl Job {
             owner,
             request,
             tasks: 1,
+            listed_tasks: None,
             progress: Progress::default(),
             waits: Waits::default(),
             estimate: None,
             factors: None,
         };
-        job.tasks = tasks::count(job.task_ranges()).max(1);
+        if let Some(listed) = job.row.array.as_deref().and_then(tasks::listed_in) {
+            job.list_tasks(listed);
+        }
         job
+    }
+
+    /// Makes a pending array stand for these tasks.
+    pub fn list_tasks(&mut self, tasks: TaskSet) {
+        let count = tasks.len() as u32;
+        let array = self.row.array.get_or_insert_default();
+        array.count = count;
+        array.tasks = None;
+        array.task_ranges = Vec::new();
+        self.tasks = count.max(1);
+        self.listed_tasks = Some(Arc::new(tasks));
     }
 
     /// Whether `row` says nothing new. It is taken apart for the comparison, and put together again.
     pub fn has_row(&self, row: &mut JobRow) -> bool {
+        if let Some(array) = &row.array {
+            let listed = tasks::listed_in(array);
+            if listed.is_none() || listed.as_ref() != self.listed_tasks.as_deref() {
+                return false;
+            }
+            let mut unlisted = row.clone();
+            unlisted.array = self.row.array.clone();
+            return array.max_running == self.max_running() && self.has_same_fields(&mut unlisted);
+        }
+        self.has_same_fields(row)
+    }
+
+    fn has_same_fields(&self, row: &mut JobRow) -> bool {
         let (owner, request, reason) = (
             row.owner.take(),
             row.request.take(),
@@ -150,16 +182,26 @@ impl Job {
         self.row.array_job_id != 0 && self.row.array_task_id.is_none()
     }
 
-    /// The tasks that a pending array stands for.
+    /// A copy of the tasks that a pending array stands for, which can take half a megabyte.
     pub fn task_set(&self) -> RoaringBitmap {
-        tasks::to_set(self.task_ranges())
+        let tasks = self.listed_tasks.as_deref();
+        tasks.map(TaskSet::to_bitmap).unwrap_or_default()
     }
 
-    fn task_ranges(&self) -> &[u32] {
-        self.row
-            .array
-            .as_ref()
-            .map_or(&[], |array| &array.task_ranges)
+    /// Whether this is a pending array, and the task is among those that it stands for.
+    pub fn has_task(&self, index: u32) -> bool {
+        let tasks = self.listed_tasks.as_deref();
+        tasks.is_some_and(|tasks| tasks.contains(index))
+    }
+
+    /// The lowest of the tasks that a pending array stands for.
+    pub fn first_task(&self) -> Option<u32> {
+        self.listed_tasks.as_deref()?.first()
+    }
+
+    /// How many of a pending array's tasks may run at once; 0 for no limit.
+    fn max_running(&self) -> u32 {
+        self.row.array.as_ref().map_or(0, |array| array.max_running)
     }
 
     pub fn has_started(&self) -> bool {
@@ -216,12 +258,9 @@ impl Job {
         if let Some(task) = row.array_task_id {
             format!("{}_{task}", row.array_job_id)
         } else if self.is_pending_array() {
-            let max_running = row.array.as_ref().map_or(0, |array| array.max_running);
-            format!(
-                "{}_[{}]",
-                row.array_job_id,
-                tasks::spell(self.task_ranges(), max_running)
-            )
+            let none = TaskSet::default();
+            let tasks = self.listed_tasks.as_deref().unwrap_or(&none);
+            format!("{}_[{}]", row.array_job_id, tasks.spell(self.max_running()))
         } else if row.het_job_id != 0 {
             format!("{}+{}", row.het_job_id, row.het_job_offset)
         } else {
@@ -263,6 +302,6 @@ impl Numbered for Job {
     }
 
     fn has_pending_task(&self, index: u32) -> bool {
-        tasks::pairs(self.task_ranges()).any(|range| range.contains(&index))
+        self.has_task(index)
     }
 }

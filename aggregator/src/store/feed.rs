@@ -54,12 +54,16 @@ pub struct FeedItem {
     pub account: String,
     #[prost(uint32, tag = "4")]
     job_id: u32,
+    /// Format 1's list of an array's tasks, as pairs of first and last.
     #[prost(uint32, repeated, tag = "5")]
     task_ranges: Vec<u32>,
     /// When the job was submitted or last requeued, which tells it from other jobs that have had its id.
     /// Format 1 did not store it.
     #[prost(int64, optional, tag = "6")]
     pub submit_time: Option<i64>,
+    /// The tasks of an event that is about several, as [`tasks::encode`] writes them.
+    #[prost(bytes, tag = "10")]
+    tasks: Vec<u8>,
 }
 
 /// Something that happened to a job or a node. The cluster is in the entry's key.
@@ -145,7 +149,7 @@ impl Numbered for FeedItem {
     }
 
     fn has_pending_task(&self, index: u32) -> bool {
-        tasks::pairs(&self.task_ranges).any(|range| range.contains(&index))
+        tasks::decode(&self.tasks, &self.task_ranges).is_some_and(|tasks| tasks.contains(index))
     }
 }
 
@@ -170,18 +174,13 @@ fn job_item(job: &Job, kind: &str, time: i64, state: &str) -> FeedItem {
         node_list: held.map(|held| held.node_list.clone()).unwrap_or_default(),
         ..FeedEvent::default()
     };
-    let task_ranges = job
-        .row
-        .array
-        .as_ref()
-        .map(|array| array.task_ranges.clone())
-        .unwrap_or_default();
     FeedItem {
         event,
         uid: job.owner.uid,
         account: job.owner.account.clone(),
         job_id: job.row.job_id,
-        task_ranges,
+        task_ranges: Vec::new(),
+        tasks: tasks::encode(&job.task_set()),
         submit_time: Some(job.row.submit_time),
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! Whoever reads a job pushes it before letting go of Slurm's lock, so the channel's order is the order of the facts.
 
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicI64, AtomicUsize, Ordering::Relaxed};
 
 use crossbeam_channel::{Receiver, Sender};
 use spulse_proto::ingest::event::Kind;
@@ -18,6 +18,9 @@ const CAPACITY_BYTES: usize = 12 << 20;
 const RESERVED: usize = 64;
 /// Above this, the sweeper waits.
 const CALM_BYTES: usize = 1 << 20;
+/// A slice ends with the row that takes it past this, so that large rows can't outrun the sweeper's waiting.
+const SLICE_BYTES: usize = 256 << 10;
+const NO_DROP: i64 = i64::MAX;
 
 pub enum Message {
     End(Box<RawJob>),
@@ -43,6 +46,8 @@ pub struct Channel {
     sender: Sender<(i64, Message)>,
     receiver: Receiver<(i64, Message)>,
     bytes: AtomicUsize,
+    /// The time of the earliest drop that the pump has yet to hear of, or [`NO_DROP`].
+    dropped_ms: AtomicI64,
 }
 
 impl Channel {
@@ -52,6 +57,7 @@ impl Channel {
             sender,
             receiver,
             bytes: 0.into(),
+            dropped_ms: NO_DROP.into(),
         }
     }
 
@@ -75,8 +81,20 @@ impl Channel {
         self.bytes.fetch_add(weight, Relaxed);
         if self.sender.try_send((time_ms, message)).is_err() {
             self.bytes.fetch_sub(weight, Relaxed);
-            status::DROPPED.add(1);
+            self.note_drop(time_ms);
         }
+    }
+
+    /// Counts a message that there was no room for.
+    #[cold]
+    pub fn note_drop(&self, time_ms: i64) {
+        status::DROPPED.add(1);
+        self.dropped_ms.fetch_min(time_ms, Relaxed);
+    }
+
+    /// The time of the earliest drop since the last call.
+    pub fn take_drop(&self) -> Option<i64> {
+        Some(self.dropped_ms.swap(NO_DROP, Relaxed)).filter(|time| *time != NO_DROP)
     }
 
     pub fn pop(&self) -> Option<(i64, Message)> {
@@ -92,16 +110,7 @@ impl Message {
     fn weight(&self) -> usize {
         match self {
             Self::End(job) => job.weight(),
-            Self::Jobs(changes) => {
-                let estimates: usize = changes
-                    .estimates
-                    .iter()
-                    .map(|(_, _, nodes)| 48 + nodes.len())
-                    .sum();
-                256 + changes.rows.iter().map(RawJob::weight).sum::<usize>()
-                    + 48 * changes.small()
-                    + estimates
-            }
+            Self::Jobs(changes) => changes.weight(),
             Self::Nodes(nodes) => 256 + nodes.iter().map(RawNode::weight).sum::<usize>(),
             Self::Events(events) => 256 + 2 * size_of_val(&events[..]),
         }
@@ -111,6 +120,19 @@ impl Message {
 impl JobChanges {
     fn small(&self) -> usize {
         self.gone.len() + self.reasons.len() + self.priorities.len()
+    }
+
+    /// Roughly the memory that it takes, in bytes.
+    fn weight(&self) -> usize {
+        let rows: usize = self.rows.iter().map(RawJob::weight).sum();
+        let estimates = self.estimates.iter();
+        let estimates: usize = estimates.map(|(_, _, nodes)| 48 + nodes.len()).sum();
+        256 + rows + 48 * self.small() + estimates
+    }
+
+    /// Whether the slice should end here.
+    pub fn is_full(&self) -> bool {
+        self.weight() >= SLICE_BYTES
     }
 
     pub fn is_empty(&self) -> bool {

@@ -7,11 +7,12 @@
 
 use std::mem;
 
-use spulse_proto::ingest::{Mark, event::Kind};
+use spulse_proto::ingest::{Gap, Mark, event::Kind};
 
 use super::{
     channel::{JobChanges, Message},
     sweeper::Sweep,
+    tasks::ReportedTasks,
 };
 use crate::{
     rows::{Factors, RawJob, fingerprint},
@@ -20,7 +21,7 @@ use crate::{
         api::Poll,
         job::{self, Census, Jobs},
     },
-    status,
+    status::{self, Topic},
 };
 
 /// As many as stay in a core's cache between the prefetch and the read.
@@ -36,6 +37,9 @@ pub struct JobSweep {
     census: Census,
     census_done: bool,
     scratch: RawJob,
+    tasks: ReportedTasks,
+    /// When the last complete pass began, in milliseconds since the epoch.
+    last_pass_ms: Option<i64>,
     /// How many more passes end with a mark, because a pending array has changed.
     marks_due: u8,
     /// Whether the last pass found nothing, and no job has ended since.
@@ -74,7 +78,6 @@ impl Rest for Locked<'_> {
     fn row(&self, _: &RawJob) -> Result<RawJob, Halt> {
         let mut row = RawJob::default();
         self.job.read(&mut row, false);
-        self.job.read_tasks(&mut row);
         self.lock.read_shares(&self.job, &mut row)?;
         Ok(row)
     }
@@ -156,6 +159,7 @@ impl JobSweep {
         // A census that was cut short has its place in Slurm's list, which only running it to its end gives back.
         Self {
             census: self.census,
+            last_pass_ms: self.last_pass_ms,
             ..Self::default()
         }
     }
@@ -198,6 +202,7 @@ impl JobSweep {
     }
 
     pub fn pass(&mut self, sweep: Sweep) -> Result<(), Halt> {
+        let began_ms = status::now_ms();
         self.calm = true;
         if !self.census_done {
             self.take_census(sweep)?;
@@ -210,17 +215,30 @@ impl JobSweep {
             self.take_census(sweep)?;
         }
         self.visit(sweep, |known| known.row == 0)?;
-        self.finish(sweep)
+        // The part that panicked may be the hook.
+        let has_hook = !status::is_raised(Topic::Panic);
+        self.finish(sweep, began_ms, has_hook)
     }
 
-    fn finish(&mut self, sweep: Sweep) -> Result<(), Halt> {
+    /// Ends a pass that began at `began_ms`. `has_hook` tells whether the end hook was reporting meanwhile.
+    fn finish(&mut self, sweep: Sweep, began_ms: i64, has_hook: bool) -> Result<(), Halt> {
         status::SWEEPS.add(1);
         if self.known.capacity() > 2 * self.known.len() + 1024 {
             self.known.shrink_to_fit();
         }
-        let marked = self.marks_due > 0;
-        self.marks_due = self.marks_due.saturating_sub(1);
-        sweep.emit(marked.then_some(Kind::SweepEnd(Mark {})))
+        let last_pass_ms = self.last_pass_ms.replace(began_ms);
+        if self.marks_due == 0 {
+            return Ok(());
+        }
+        self.marks_due -= 1;
+        // With no hook, a task can run and be purged between two passes.
+        if let Some(since_ms) = last_pass_ms.filter(|_| !has_hook) {
+            sweep.emit([Kind::Gap(Gap {
+                since_ms,
+                only_ends: true,
+            })])?;
+        }
+        sweep.emit([Kind::SweepEnd(Mark {})])
     }
 
     /// Reads the known jobs from the first that is `wanted`, in slices.
@@ -251,12 +269,14 @@ impl JobSweep {
                 } else if next % 16 != 0 {
                     continue;
                 }
-                if lock.expired() {
+                if lock.expired() || changes.is_full() {
                     break;
                 }
             }
             // Still under the lock, or a hook could report something later ahead of it.
             self.push(sweep, changes);
+            drop(lock);
+            self.tasks.compress_copies();
         }
         self.known.retain(|known| !known.gone);
         Ok(())
@@ -279,15 +299,25 @@ impl JobSweep {
         let texts = job.skim(&mut self.scratch);
         known.trail = job.trail();
         let rest = Locked { lock, job };
-        known.compare(&self.scratch, texts, job.estimate(), &rest, changes)
+        let copied = changes.rows.len();
+        known.compare(&self.scratch, texts, job.estimate(), &rest, changes)?;
+        if let Some(row) = changes.rows.get_mut(copied)
+            && row.numbers.is_arrays_own_record()
+        {
+            row.submitted_tasks = job.submitted_tasks();
+            row.tasks = self.tasks.next_row(&row.numbers, job.task_words());
+        }
+        Ok(())
     }
 
     fn push(&mut self, sweep: Sweep, changes: Box<JobChanges>) {
-        // The last task to leave a pending array takes over its record, and so its id.
+        for id in &changes.gone {
+            self.tasks.forget(*id);
+        }
         if changes
             .rows
             .iter()
-            .any(|row| row.numbers.array_job_id == row.numbers.id)
+            .any(|row| row.numbers.is_arrays_own_record())
         {
             self.marks_due = 2;
         }
@@ -348,24 +378,30 @@ impl JobSweep {
 
     /// A pass over what the public API returned.
     pub fn polled(&mut self, sweep: Sweep, poll: &Poll) -> Result<(), Halt> {
+        let began_ms = poll.asked_ms;
         self.learn(poll.job_ids().collect());
         self.known.iter_mut().for_each(|known| known.gone = true);
         let mut jobs = poll.jobs().peekable();
         while jobs.peek().is_some() {
             sweep.pause()?;
             let mut changes = Box::<JobChanges>::default();
-            for (raw, estimate) in jobs.by_ref().take(SLICE_JOBS) {
-                if let Ok(index) = self.position(raw.numbers.id) {
-                    self.known[index].compare(
-                        &raw,
-                        fingerprint(&raw.texts),
-                        estimate,
-                        &Polled,
-                        &mut changes,
-                    )?;
+            for job in jobs.by_ref().take(SLICE_JOBS) {
+                let Ok(index) = self.position(job.raw.numbers.id) else {
+                    continue;
+                };
+                let (texts, copied) = (fingerprint(&job.raw.texts), changes.rows.len());
+                self.known[index].compare(&job.raw, texts, job.estimate, &Polled, &mut changes)?;
+                if let Some(row) = changes.rows.get_mut(copied)
+                    && row.numbers.is_arrays_own_record()
+                {
+                    row.tasks = self.tasks.next_row(&row.numbers, job.task_words);
+                }
+                if changes.is_full() {
+                    break;
                 }
             }
             self.push(sweep, changes);
+            self.tasks.compress_copies();
         }
         let gone: Vec<_> = self
             .known
@@ -382,6 +418,6 @@ impl JobSweep {
                 }),
             );
         }
-        self.finish(sweep)
+        self.finish(sweep, began_ms, false)
     }
 }

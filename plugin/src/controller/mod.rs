@@ -8,6 +8,7 @@
 
 mod accounting;
 mod channel;
+mod gate;
 mod guard;
 mod jobs;
 mod nodes;
@@ -17,6 +18,7 @@ mod slurmdbd;
 mod snapshot;
 mod sweeper;
 mod tables;
+mod tasks;
 mod watch;
 
 use std::sync::{
@@ -31,7 +33,7 @@ use watch::Watch;
 
 use crate::{
     options::Options,
-    rows::{RawJob, Texts},
+    rows::{RawJob, RawTasks, Texts},
     slurm::{self, Controller, Release, Settings, job::Job, os},
     spool::Spool,
     status::{self, Topic},
@@ -130,14 +132,17 @@ impl Side {
         fault_for_tests("hook");
         if !self.channel.has_room_for_hook() {
             // The record stays in Slurm's memory for MinJobAge, and the sweep will find it there.
-            return status::DROPPED.add(1);
+            return self.channel.note_drop(time_ms);
         }
         let mut raw = Box::new(RawJob {
             texts: Texts::with_capacity(192),
             ..RawJob::default()
         });
         job.read(&mut raw, true);
-        job.read_tasks(&mut raw);
+        if raw.numbers.is_arrays_own_record() {
+            raw.submitted_tasks = job.submitted_tasks();
+            raw.tasks = RawTasks::for_end(job.task_words(), raw.numbers.array_tasks);
+        }
         self.channel.push_at(time_ms, Message::End(raw));
     }
 }

@@ -10,6 +10,7 @@ use spulse_proto::ingest::{Estimates, Event, Gone, Priorities, Reasons, event::K
 use super::{
     Side,
     channel::{JobChanges, Message},
+    gate::Gate,
 };
 use crate::{
     directory,
@@ -28,24 +29,22 @@ const MAX_ENDED: usize = 1 << 19;
 
 struct Pump<'a> {
     side: &'a Side,
-    room: Room,
+    gate: Gate,
     batch: Vec<Event>,
     batch_bytes: usize,
     next_batch: Instant,
-    /// Whether a row was dropped since the last snapshot began. Its end mark would then remove rows that exist.
-    incomplete: bool,
-    needs_repair: bool,
+    /// The trouble that was last raised for lack of room.
+    overflow: Option<(Room, &'static str)>,
 }
 
 pub fn run(side: &Side, controller: &'static Controller) {
     let mut pump = Pump {
         side,
-        room: Room::Everything,
+        gate: Gate::new(),
         batch: Vec::new(),
         batch_bytes: 0,
         next_batch: Instant::now(),
-        incomplete: false,
-        needs_repair: false,
+        overflow: None,
     };
     let mut names = controller;
     loop {
@@ -59,6 +58,7 @@ pub fn run(side: &Side, controller: &'static Controller) {
             }
             convert(message, &mut names, |kind| pump.add(time_ms, kind));
         }
+        pump.note_channel_drops();
         // Nothing is held back from a Slurm that is stopping, which does not wait for us.
         if pump.batch.is_empty() || Instant::now() >= pump.next_batch || controller.term().is_none()
         {
@@ -71,28 +71,30 @@ pub fn run(side: &Side, controller: &'static Controller) {
 impl Pump<'_> {
     fn add(&mut self, time_ms: i64, kind: Kind) {
         let ends_snapshot = matches!(kind, Kind::SnapshotEnd(_));
-        let keep = match (self.room, &kind) {
-            (Room::Everything, _) => !(ends_snapshot && self.incomplete),
-            (Room::JobEnds, Kind::JobEnd(_)) => true,
-            // The sweep's view of a job that is over may be the only one, if the channel was full.
-            (Room::JobEnds, Kind::Job(row)) => rows::has_ended(row),
-            _ => false,
-        };
-        if !keep {
-            (self.incomplete, self.needs_repair) =
-                (true, self.needs_repair || self.room != Room::Everything);
-            return status::DROPPED.add(1);
+        if ends_snapshot || matches!(kind, Kind::SweepEnd(_)) {
+            // The aggregator draws conclusions at these marks, so it must first hear of what the hook dropped.
+            self.note_channel_drops();
         }
-        self.incomplete &= !matches!(kind, Kind::SnapshotBegin(_));
-        self.batch_bytes += kind.encoded_len();
-        self.batch.push(Event {
-            time_ms,
-            kind: Some(kind),
-        });
+        let [gap, Some(kind)] = self.gate.admit(time_ms, kind) else {
+            return;
+        };
+        for kind in gap.into_iter().chain([kind]) {
+            self.batch_bytes += kind.encoded_len();
+            self.batch.push(Event {
+                time_ms,
+                kind: Some(kind),
+            });
+        }
         if ends_snapshot {
             self.side.snapshots.spooled(self.flush());
         } else if self.batch_bytes >= self.side.spool.batch_bytes() {
             self.flush();
+        }
+    }
+
+    fn note_channel_drops(&mut self) {
+        if let Some(time_ms) = self.side.channel.take_drop() {
+            self.gate.note_loss(time_ms);
         }
     }
 
@@ -104,29 +106,36 @@ impl Pump<'_> {
         let spool = &self.side.spool;
         let last = spool.append(mem::take(&mut self.batch));
         self.batch_bytes = 0;
-        self.needs_repair |= spool.take_lost();
-        // Rows that went out with a number for a name are sent again.
-        self.needs_repair |= directory::take_late_names();
-        let before = mem::replace(&mut self.room, spool.room());
-        if self.room == Room::Everything {
-            if mem::take(&mut self.needs_repair) {
-                self.side.snapshots.demand();
-            }
-            if before != Room::Everything {
-                status::clear(Topic::Overflow);
-            }
-        } else if before != self.room {
-            let state = if self.room == Room::Nothing {
-                "full, so events are dropped"
-            } else {
-                "half full, so only job ends are kept"
-            };
-            status::raise(
-                Topic::Overflow,
-                format!("the spool is {state}. Bring the aggregator back, or raise spool_limit"),
-            );
+        if spool.take_lost() {
+            self.gate.ask_for_repair();
         }
+        // Rows that went out with a number for a name are sent again.
+        if directory::take_late_names() {
+            self.gate.ask_for_repair();
+        }
+        self.gate.room = spool.room();
+        if self.gate.take_repair() {
+            self.side.snapshots.demand();
+        }
+        self.report_overflow();
         last
+    }
+
+    fn report_overflow(&mut self) {
+        let room = self.gate.room;
+        let overflow = (room != Room::Everything).then(|| (room, self.side.spool.remedy()));
+        if mem::replace(&mut self.overflow, overflow) == overflow {
+            return;
+        }
+        let Some((_, remedy)) = overflow else {
+            return status::clear(Topic::Overflow);
+        };
+        let state = if room == Room::Nothing {
+            "full, so events are dropped"
+        } else {
+            "half full, so only job ends are kept"
+        };
+        status::raise(Topic::Overflow, format!("the spool is {state}. {remedy}"));
     }
 }
 

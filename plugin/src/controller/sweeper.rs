@@ -7,7 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use spulse_proto::ingest::{Mark, Slurmdbd, event::Kind};
+use spulse_proto::ingest::{Gap, Mark, Slurmdbd, event::Kind};
 
 use super::{
     Side, accounting::AccountingSweep, channel::Message, jobs::JobSweep, nodes::NodeSweep,
@@ -96,6 +96,8 @@ struct Sweeper {
     poll: Pace,
     /// The term of the last complete snapshot. Without one, what has been sent is unknown.
     snapshot_term: Option<u64>,
+    /// When the last tick that ran to its end began. Until then, the end hook was reporting too.
+    watched_ms: Option<i64>,
     next_snapshot: Instant,
     /// A change of privileges forces a pass over the associations, but those are spaced as snapshots are.
     new_privileges: bool,
@@ -113,12 +115,17 @@ pub fn run(side: &Side, controller: &Controller) {
         accounting: Pace::new(ACCOUNTING_SHARE),
         poll: Pace::new(POLL_SHARE),
         snapshot_term: None,
+        watched_ms: None,
         next_snapshot: Instant::now(),
         new_privileges: false,
         next_forced: Instant::now(),
         edits: 0,
     };
     loop {
+        if controller.term().is_none() {
+            // The term stays the same through a time in which the plugin is disabled.
+            sweeper.snapshot_term = None;
+        }
         // Slurm loads us halfway through reading its state. Once it answers a request, that is over.
         if let Some(term) = controller
             .term()
@@ -145,6 +152,7 @@ pub fn run(side: &Side, controller: &Controller) {
 impl Sweeper {
     fn tick(&mut self, sweep: Sweep) -> Result<(), Halt> {
         let (side, controller, began) = (sweep.side, sweep.controller, Instant::now());
+        let began_ms = status::now_ms();
         let reading = controller.layout.ok();
         // A kind of record that does not exist yet can't be checked, and has no rows either.
         let (nodes, jobs) = if reading {
@@ -163,6 +171,14 @@ impl Sweeper {
                 ..Sent::default()
             };
             self.next_snapshot = began + Duration::from_secs(1);
+            // After the plugin was disabled or Slurm was not in control, jobs may have ended unreported.
+            let was_interrupted = self.snapshot_term != Some(sweep.term);
+            if let Some(since_ms) = self.watched_ms.filter(|_| was_interrupted) {
+                sweep.emit([Kind::Gap(Gap {
+                    since_ms,
+                    only_ends: false,
+                })])?;
+            }
             sweep.emit([Kind::SnapshotBegin(Mark {})])?;
             self.sent.tables.cluster(sweep)?;
         } else if self.snapshot_term != Some(sweep.term) {
@@ -245,6 +261,7 @@ impl Sweeper {
             };
             self.next_snapshot = self.next_snapshot.max(began + cost.div_f64(SNAPSHOT_SHARE));
         }
+        self.watched_ms = Some(began_ms);
         Ok(())
     }
 }

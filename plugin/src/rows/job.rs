@@ -1,9 +1,11 @@
 //! A copy of a job record.
 
-use spulse_proto::ingest::{Allocation, Gres, JobRow, NodeShare, Owner, PendingArray, Request};
+use spulse_proto::ingest::{
+    Allocation, Gres, JobRow, NodeShare, Owner, PendingArray, Request, SubmittedTasks,
+};
 
 use super::{
-    JobTexts, Names, Texts, fingerprint, gres_list, set, set_bits, sorted_list, string, tres::Tres,
+    JobTexts, Names, RawTasks, Texts, fingerprint, gres_list, set, sorted_list, string, tres::Tres,
 };
 
 // These are part of Slurm's saved state and of its accounting tables, and so the same in every release.
@@ -20,8 +22,8 @@ pub struct RawJob {
     pub priority: u32,
     /// Packed [`JobTexts`].
     pub texts: Texts,
-    /// The bitmap of a pending array's tasks.
-    pub tasks: Vec<u64>,
+    pub tasks: RawTasks,
+    pub submitted_tasks: Option<SubmittedTasks>,
     pub shares: Vec<Share>,
     pub share_nodes: Texts,
 }
@@ -91,6 +93,15 @@ impl JobNumbers {
         self.state & STATE_BASE == PENDING
     }
 
+    /// Whether the record has its array's id. It stands for the pending tasks, until the last of them takes it over.
+    pub fn is_arrays_own_record(&self) -> bool {
+        self.array_job_id == self.id
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.state & STATE_BASE > SUSPENDED
+    }
+
     pub fn holds_nodes(&self) -> bool {
         matches!(self.state & STATE_BASE, RUNNING | SUSPENDED)
     }
@@ -123,7 +134,7 @@ impl RawJob {
     /// The memory that it takes, in bytes.
     #[inline]
     pub fn weight(&self) -> usize {
-        let lists = size_of_val(&self.tasks[..]) + size_of_val(&self.shares[..]);
+        let lists = self.tasks.weight() + size_of_val(&self.shares[..]);
         size_of::<Self>() + self.texts.weight() + self.share_nodes.weight() + lists
     }
 
@@ -156,10 +167,13 @@ impl RawJob {
             array_task_id: set(n.array_task_id),
             array: n.is_array.then(|| {
                 Box::new(PendingArray {
-                    task_ranges: ranges(&self.tasks),
+                    task_ranges: Vec::new(),
+                    count: n.array_tasks,
+                    tasks: self.tasks.encode(),
                     max_running: set(n.array_max_running).unwrap_or(0),
                 })
             }),
+            submitted_tasks: self.submitted_tasks.map(Box::new),
             het_job_id: n.het_job_id,
             het_job_offset: set(n.het_job_offset).unwrap_or(0),
             state: n.state,
@@ -309,29 +323,9 @@ fn merged(mut all: Vec<Gres>, combine: fn(u64, u64) -> u64) -> Vec<Gres> {
     all
 }
 
-/// The first and last index of each run of set bits.
-fn ranges(words: &[u64]) -> Vec<u32> {
-    let mut ranges = Vec::new();
-    for bit in set_bits(words).map(|bit| bit as u32) {
-        match ranges.last_mut() {
-            Some(last) if *last + 1 == bit => *last = bit,
-            _ => ranges.extend([bit, bit]),
-        }
-    }
-    ranges
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn runs_of_tasks_cross_words() {
-        assert_eq!(
-            ranges(&[0b1101 | 1 << 63, 0b11, 0, 1]),
-            [0, 0, 2, 3, 63, 65, 192, 192]
-        );
-    }
 
     #[test]
     fn gpus_count_however_they_were_asked_for() {

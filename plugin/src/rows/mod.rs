@@ -4,6 +4,7 @@
 
 mod job;
 mod node;
+mod tasks;
 mod texts;
 mod tres;
 
@@ -14,6 +15,7 @@ use std::{
 
 pub use job::{Factors, JobNumbers, RawJob, Share, has_ended};
 pub use node::{NodeNumbers, RawGres, RawNode};
+pub use tasks::{RawTasks, TASK_BYTES_IN_AN_END, TaskCopy, submitted_tasks};
 pub use texts::{JobTexts, NodeTexts, Texts};
 pub use tres::gres_list;
 

@@ -8,7 +8,7 @@ use std::{
 
 use super::{
     Controller, Halt,
-    job::{reason, shares, user_text},
+    job::{asked_nodes, reason, shares, user_text},
     memory::{array, bitmap, bytes, text},
     sys,
     tables::{Tables, license_row, partition_row},
@@ -42,11 +42,22 @@ impl<T> Drop for Answer<T> {
 /// One view of the cluster.
 pub struct Poll<'a> {
     controller: &'a Controller,
+    /// When the jobs were asked for, in milliseconds since the epoch.
+    pub asked_ms: i64,
     jobs: Answer<sys::job_info_msg_t>,
     nodes: Answer<sys::node_info_msg_t>,
     partitions: Answer<sys::partition_info_msg_t>,
     reservations: Answer<sys::reserve_info_msg_t>,
     licenses: Answer<sys::license_info_msg_t>,
+}
+
+/// One job of a [`Poll`].
+pub struct PolledJob<'a> {
+    pub raw: RawJob,
+    /// When and where it is expected to start.
+    pub estimate: (i64, &'a [u8]),
+    /// The bitmap of a pending array's tasks.
+    pub task_words: &'a [u64],
 }
 
 impl Controller {
@@ -114,6 +125,7 @@ impl Controller {
         unsafe {
             Ok(Poll {
                 controller: self,
+                asked_ms: crate::status::now_ms(),
                 jobs: self.ask(
                     |answer| (s.slurm_load_jobs)(0, answer, detail),
                     s.slurm_free_job_info_msg,
@@ -161,12 +173,15 @@ impl Poll<'_> {
         self.job_list().iter().map(|job| job.job_id)
     }
 
-    /// Each job, and when and where it is expected to start.
-    pub fn jobs(&self) -> impl Iterator<Item = (RawJob, (i64, &[u8]))> {
+    pub fn jobs(&self) -> impl Iterator<Item = PolledJob<'_>> {
         // SAFETY: the answer owns all that its jobs point to.
-        self.job_list()
-            .iter()
-            .map(|job| unsafe { (self.job(job), (job.start_time, bytes(job.sched_nodes))) })
+        self.job_list().iter().map(|job| unsafe {
+            PolledJob {
+                raw: self.job(job),
+                estimate: (job.start_time, bytes(job.sched_nodes)),
+                task_words: bitmap(job.array_bitmap.cast()),
+            }
+        })
     }
 
     /// # Safety
@@ -227,8 +242,8 @@ impl Poll<'_> {
         // SAFETY: the answer owns all of this. The job's resources are not public, so their size is checked.
         unsafe {
             if numbers.is_array {
-                raw.tasks = bitmap(job.array_bitmap.cast()).to_vec();
-                raw.numbers.array_tasks = raw.tasks.iter().map(|word| word.count_ones()).sum();
+                let words = bitmap(job.array_bitmap.cast());
+                raw.numbers.array_tasks = words.iter().map(|word| word.count_ones()).sum();
                 raw.numbers.array_max_running = job.array_max_tasks;
             }
             let started = !numbers.waiting() && !bytes(job.nodes).is_empty();
@@ -244,8 +259,8 @@ impl Poll<'_> {
                 dependency: user_text(job.dependency),
                 features: user_text(job.features),
                 licenses: user_text(job.licenses),
-                required_nodes: bytes(job.req_nodes),
-                excluded_nodes: bytes(job.exc_nodes),
+                required_nodes: asked_nodes(job.req_nodes, numbers.has_ended()),
+                excluded_nodes: asked_nodes(job.exc_nodes, numbers.has_ended()),
                 requested_tres: user_text(job.tres_req_str),
                 gres_per_job: user_text(job.tres_per_job),
                 gres_per_node: user_text(job.tres_per_node),

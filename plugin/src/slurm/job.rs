@@ -2,13 +2,17 @@
 
 use std::{ffi::c_char, ptr};
 
+use spulse_proto::ingest::SubmittedTasks;
+
 use super::{
     Controller, Halt, Lock, Trail,
     lock::Levels,
     memory::{array, bitmap, bytes, bytes_up_to},
     sys::{self, READ_LOCK},
 };
-use crate::rows::{Factors, JobNumbers, JobTexts, NO_VAL, RawJob, Share, fingerprint, set_bits};
+use crate::rows::{
+    Factors, JobNumbers, JobTexts, NO_VAL, RawJob, Share, fingerprint, set_bits, submitted_tasks,
+};
 
 #[cfg(not(slurm_23_02))]
 pub(super) use sys::job_details as Details;
@@ -269,6 +273,7 @@ impl Job<'_> {
             Some(_) | None => job.partition,
         };
         let detail = |field: fn(&Details) -> *mut c_char| details.map_or(ptr::null_mut(), field);
+        let is_end = ending || numbers.has_ended();
         let if_started = |text| if started { text } else { ptr::null_mut() };
         // SAFETY: each is null or a string that the record keeps alive.
         unsafe {
@@ -283,8 +288,8 @@ impl Job<'_> {
                 dependency: user_text(detail(|details| details.dependency)),
                 features: user_text(detail(|details| details.features)),
                 licenses: user_text(job.licenses),
-                required_nodes: bytes(detail(|details| details.req_nodes)),
-                excluded_nodes: bytes(detail(|details| details.exc_nodes)),
+                required_nodes: asked_nodes(detail(|details| details.req_nodes), is_end),
+                excluded_nodes: asked_nodes(detail(|details| details.exc_nodes), is_end),
                 requested_tres: user_text(job.tres_req_str),
                 gres_per_job: user_text(job.tres_per_job),
                 gres_per_node: user_text(job.tres_per_node),
@@ -340,22 +345,22 @@ impl Job<'_> {
         )
     }
 
-    /// Copies a pending array's tasks.
-    #[inline]
-    pub fn read_tasks(&self, raw: &mut RawJob) {
-        if raw.numbers.is_array {
-            // SAFETY: `read` found the array part, which owns its bitmap.
-            let words = unsafe {
-                self.record
-                    .array_recs
-                    .as_ref()
-                    .map_or(&[][..], |tasks| bitmap(tasks.task_id_bitmap))
-            };
-            raw.tasks = words[..words
-                .iter()
-                .rposition(|&word| word != 0)
-                .map_or(0, |last| last + 1)]
-                .to_vec();
+    /// Slurm's bitmap of a pending array's tasks. Empty for any other record.
+    pub fn task_words(&self) -> &[u64] {
+        // SAFETY: the record owns its array part, which owns its bitmap.
+        unsafe {
+            let array = self.record.array_recs.as_ref();
+            array.map_or(&[], |array| bitmap(array.task_id_bitmap))
+        }
+    }
+
+    /// What the record's array was submitted with. Slurm keeps that only for its tasks' environment.
+    pub fn submitted_tasks(&self) -> Option<SubmittedTasks> {
+        let details = self.details()?;
+        // SAFETY: the details own that many strings.
+        unsafe {
+            let variables = array(details.env_sup, details.env_cnt).iter();
+            submitted_tasks(variables.map(|&variable| user_text(variable)))
         }
     }
 
@@ -402,6 +407,27 @@ impl Job<'_> {
             site: signed(f.priority_site),
             nice: signed(f.nice),
         })
+    }
+}
+
+/// A host list that a job asked for or against. An end leaves out a long one, which would take the room of other ends,
+/// and which no longer matters.
+///
+/// # Safety
+/// `list` must be null, or a C string that outlives the result.
+#[inline(always)]
+pub(super) unsafe fn asked_nodes<'a>(list: *const c_char, is_end: bool) -> &'a [u8] {
+    // SAFETY: passed on to the caller.
+    unsafe {
+        if !is_end {
+            return bytes(list);
+        }
+        let list = user_text(list);
+        if list.len() < USER_TEXT_BYTES {
+            list
+        } else {
+            &[]
+        }
     }
 }
 

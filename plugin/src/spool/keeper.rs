@@ -94,12 +94,14 @@ impl<'a> Keeper<'a> {
     /// Copies the batches that are only in memory to disk.
     pub(super) fn write(&mut self) -> io::Result<()> {
         let records: Vec<_> = {
-            let state = self.spool.state();
+            let mut state = self.spool.state();
+            state.at_limit = false;
             state.after(state.written).cloned().collect()
         };
         for record in &records {
             self.check_space(record.size())?;
             if self.spool.state().disk_bytes + record.size() > self.spool.limit {
+                self.spool.state().at_limit = true;
                 return Err(io::Error::other("it has reached spool_limit"));
             }
             self.write_one(record)?;

@@ -70,6 +70,8 @@ struct State {
     busy_since: Option<Instant>,
     /// Whether events of ours could not be read back.
     lost: bool,
+    /// Whether the keeper's last write was refused because it would have passed the limit.
+    at_limit: bool,
 }
 
 /// A segment of ours.
@@ -147,6 +149,16 @@ impl Spool {
         }
     }
 
+    /// What would give the spool more room. A higher limit helps only if the limit is what was reached.
+    pub fn remedy(&self) -> &'static str {
+        let state = self.state();
+        if state.at_limit || state.disk_bytes > self.limit / 2 {
+            "Bring the aggregator back, or raise spool_limit"
+        } else {
+            "Its disk takes events too slowly or not at all: mend it, or point spool= elsewhere"
+        }
+    }
+
     /// Whether a producer that is able to wait should.
     pub fn congested(&self) -> bool {
         self.state().unwritten_bytes >= CONGESTED_BYTES
@@ -205,7 +217,11 @@ impl Spool {
 
     fn disk_trouble(&self, cause: impl std::fmt::Display) {
         let folder = self.folder.display();
-        let remedy = "Events wait in memory meanwhile; mend it, or point spool= elsewhere";
+        let remedy = if self.state().at_limit {
+            "Events wait in memory meanwhile; bring the aggregator back, or raise spool_limit"
+        } else {
+            "Events wait in memory meanwhile; mend it, or point spool= elsewhere"
+        };
         status::raise(
             Topic::Disk,
             format!("can't write to the spool {folder}: {cause}. {remedy}"),

@@ -275,3 +275,18 @@ fn refuses_an_acknowledgement_of_what_was_never_numbered() {
     assert!(!spool.acknowledge(1, 2));
     assert_eq!(spool.acknowledged(), 0);
 }
+
+#[test]
+fn a_higher_limit_is_advised_only_when_the_limit_was_reached() {
+    for disk_is_full in [false, true] {
+        let folder = tempfile::tempdir().unwrap();
+        let spool = spool(folder.path(), 1);
+        let mut keeper = Keeper::new(&spool, space);
+        DISK_FULL.set(disk_is_full);
+        while spool.room() == Room::Everything {
+            spool.append(vec![event(0, 200)]);
+            assert_eq!(keeper.write().is_err(), disk_is_full);
+        }
+        assert_eq!(spool.remedy().contains("spool_limit"), !disk_is_full);
+    }
+}

@@ -1,5 +1,7 @@
 //! Events in, transitions and counters out.
 
+mod array_simulator;
+mod arrays;
 mod attempts;
 mod properties;
 pub mod rows;

@@ -37,10 +37,11 @@ pub fn pending(job_id: u32, submit_time: i64) -> JobRow {
     }
 }
 
+/// Its tasks are listed as format 1 listed them, in pairs of first and last.
 pub fn array(job_id: u32, submit_time: i64, task_ranges: &[u32]) -> JobRow {
     let array = Some(Box::new(PendingArray {
         task_ranges: task_ranges.into(),
-        max_running: 0,
+        ..PendingArray::default()
     }));
     JobRow {
         array_job_id: job_id,

@@ -25,6 +25,7 @@ fn reads_what_format_1_wrote() {
         account: "ab".into(),
         job_id: 9,
         task_ranges: vec![1, 4],
+        tasks: Vec::new(),
         submit_time: None,
     };
     assert_eq!(feed.items, [expected]);
