@@ -26,6 +26,7 @@ mod plugin_upgrade;
 mod plugin_valgrind;
 mod prometheus;
 mod recovery;
+mod released;
 mod reports;
 mod restarts;
 mod shuffle;
