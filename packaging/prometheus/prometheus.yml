@@ -8,11 +8,11 @@ scrape_configs:
     scrape_interval: 15s
     static_configs:
       - targets: ["127.0.0.1:10341"]
-    # From another host, or for series by user under PrivateData, it takes a token:
+    # From another host, or for series by user, account, QOS or reservation under PrivateData, it takes a token:
     #   spulse token create prometheus --cluster NAME --allow read
     #authorization:
     #  credentials_file: /etc/prometheus/spulse.token
-    # With tls.http = true in spulse.toml:
+    # Off loopback the daemon speaks TLS. Copy its certificate here, and use a host name that is in it:
     #scheme: https
     #tls_config:
     #  ca_file: /etc/spulse/server.crt

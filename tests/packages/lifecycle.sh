@@ -40,6 +40,12 @@ check "the dashboard is served" on head 'curl -fsS http://127.0.0.1:10341/ | gre
 eventually "the job's usage" on head 'spulse report --measure cpu_efficiency --format csv | tail -n 1 | grep "[0-9]"'
 eventually "a clean bill of health" is_healthy head
 check "the daemon is ready when systemd says so" on head 'systemctl restart spulse; spulse status'
+check "a wrong setting fails the reload, and the daemon goes on" on head '
+    cp -p /etc/spulse/spulse.toml /tmp/spulse.toml; echo "wrong = 1" >>/etc/spulse/spulse.toml
+    if systemctl reload spulse; then exit 1; fi
+    cp -p /tmp/spulse.toml /etc/spulse/spulse.toml; spulse status'
+check "the daemon reloads" on head 'systemctl reload spulse'
+eventually "the reload" on head 'journalctl -u spulse | grep "the new settings are in force"'
 
 say "  upgrading while a job runs"
 for part in spulse plugin; do PACKAGES_DIR=$WORK/next RELEASE=$((${RELEASE:-1} + 1)) "packaging/build/$format.sh" $part >/dev/null; done
