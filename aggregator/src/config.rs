@@ -79,8 +79,8 @@ pub struct AccessConfig {
 pub struct TlsConfig {
     pub certificate: PathBuf,
     pub key: PathBuf,
-    /// Whether HTTP uses TLS too.
-    pub http: bool,
+    /// Whether HTTP uses TLS too. Unless set, it does so off loopback.
+    pub http: Option<bool>,
 }
 
 /// docs/security.md says what each limits.
@@ -126,7 +126,7 @@ impl Config {
 
     /// Off loopback every request carries a token, which must not cross the network in the clear.
     pub fn http_wants_tls(&self) -> bool {
-        self.tls.http
+        self.tls.http.unwrap_or(!self.http_is_local())
     }
 
     /// Reads the named file, or else the default one if there is one.
@@ -191,7 +191,7 @@ impl Default for TlsConfig {
         TlsConfig {
             certificate,
             key: "/etc/spulse/server.key".into(),
-            http: false,
+            http: None,
         }
     }
 }

@@ -1,8 +1,12 @@
 //! HTTP's guard, and the keeping of tokens.
 
-use spulse_tests::{Daemon, Sandbox, http_get, wait_for};
+use spulse_tests::{Cluster, Daemon, Sandbox, http_get, wait_eq, wait_for};
 
-use super::{assert_says, configure_tls, get_as, token};
+use super::{
+    TLS, assert_says, configure_tls, get_as,
+    reload::{doctor, reload},
+    token,
+};
 
 fn status(sandbox: &Sandbox, path: &str, headers: &[(&str, &str)]) -> u16 {
     http_get(&sandbox.url(path), headers).unwrap().0
@@ -132,26 +136,104 @@ fn only_administrators_manage_tokens_or_read_the_store() {
     );
 }
 
-#[test]
-fn off_loopback_needs_a_token() {
+/// A daemon that is told to serve HTTP on every interface, and has no certificate yet. Unknown to it, the sandbox
+/// turns "every interface" into the loopback address [`OUTSIDE`].
+fn off_loopback(settings: &str) -> Sandbox {
     let s = Sandbox::new();
-    // The sandbox turns "every interface" into loopback, unknown to the daemon.
+    s.write(
+        "spulse.toml",
+        format!("{TLS}{settings}").replace("$SANDBOX", s.dir()),
+    );
     s.redefine("spulse", |daemon| {
+        let line = daemon.line.replace("127.0.0.1", "0.0.0.0");
+        *daemon = Daemon::new(line).ready_after("spulse status");
+        daemon.wrapper = format!("env SANDBOX_ADDRESS={OUTSIDE}");
+    });
+    s
+}
+
+const OUTSIDE: &str = "127.0.0.2";
+
+/// The status that curl gets, which is 000 if it gets no answer.
+fn curl(s: &Sandbox, scheme: &str, host: &str, path: &str, options: &str) -> String {
+    let url = format!("{scheme}://{host}:{}{path}", s.http_port());
+    s.run(&format!(
+        "curl -s -o /dev/null -w '%{{http_code}}' {options} {url} || true"
+    ))
+}
+
+const TRUSTING: &str = "--cacert $SANDBOX/server.crt";
+const WITH_TOKEN: &str = r#"-H "Authorization: Bearer $(cat $SANDBOX/read)""#;
+
+#[track_caller]
+fn assert_serves_only_tls(s: &Sandbox) {
+    let with_both = format!("{TRUSTING} {WITH_TOKEN}");
+    assert_eq!(curl(s, "https", OUTSIDE, "/metrics", &with_both), "200");
+    assert_eq!(curl(s, "https", OUTSIDE, "/metrics", TRUSTING), "401");
+    for host in [OUTSIDE, "127.0.0.1"] {
+        assert_eq!(curl(s, "http", host, "/metrics", WITH_TOKEN), "000");
+    }
+}
+
+#[test]
+fn off_loopback_http_takes_tls_by_default() {
+    let s = off_loopback("");
+    s.run(&format!(
+        "spulse certificate {OUTSIDE} --config $SANDBOX/spulse.toml"
+    ));
+    s.start("spulse");
+    token(&s, "read", "test", "read");
+    assert_serves_only_tls(&s);
+}
+
+#[test]
+fn with_no_certificate_http_stays_on_loopback_until_there_is_one() {
+    let s = off_loopback("");
+    s.start("spulse");
+    token(&s, "read", "test", "read");
+    assert_eq!(curl(&s, "http", OUTSIDE, "/healthz", ""), "000");
+    assert_eq!(curl(&s, "http", "127.0.0.1", "/metrics", WITH_TOKEN), "200");
+    // A proxy on this host that passes requests on must not open what was closed.
+    assert_eq!(curl(&s, "http", "127.0.0.1", "/metrics", ""), "401");
+    s.wait_log("spulse", "on loopback only");
+    assert_says(&s.log("spulse"), "spulse certificate");
+    assert_says(&doctor(&s), "on loopback only");
+    assert_says(&reload(&s), "on loopback only");
+
+    s.run(&format!(
+        "spulse certificate {OUTSIDE} --config $SANDBOX/spulse.toml"
+    ));
+    reload(&s);
+    assert_serves_only_tls(&s);
+    assert!(!doctor(&s).contains("on loopback only"));
+}
+
+#[test]
+fn events_are_taken_while_http_has_no_certificate() {
+    let c = Cluster::builder().file("spulse.toml", TLS).build();
+    c.redefine("spulse", |daemon| {
         daemon.line = daemon.line.replace("127.0.0.1", "0.0.0.0")
     });
+    c.boot();
+    c.wait_log("spulse", "on loopback only");
+    c.running("alice", "");
+    wait_eq("the job", || c.json("jobs")[0]["state"].clone(), "RUNNING");
+}
+
+#[test]
+fn a_site_may_choose_plain_http_off_loopback_and_still_needs_tokens() {
+    let s = off_loopback("http = false");
     s.start("spulse");
+    token(&s, "read", "test", "read");
     for path in ["/", "/metrics", "/api/v1/status"] {
         assert_eq!(
-            status(&s, path, &[("X-Forwarded-User", "root")]),
-            401,
+            curl(&s, "http", OUTSIDE, path, "-H 'X-Forwarded-User: root'"),
+            "401",
             "{path}"
         );
     }
-    assert_eq!(status(&s, "/healthz", &[]), 200);
-    assert_eq!(
-        get_as(&s, &token(&s, "read", "test", "read"), "", "/metrics").0,
-        200
-    );
+    assert_eq!(curl(&s, "http", OUTSIDE, "/healthz", ""), "200");
+    assert_eq!(curl(&s, "http", OUTSIDE, "/metrics", WITH_TOKEN), "200");
     s.wait_log("spulse", "in the clear");
 }
 

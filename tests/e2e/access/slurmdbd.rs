@@ -69,6 +69,7 @@ fn private_data_of_slurmdbd_alone_guards_the_history() {
         names(&c.user("alice").run("squeue -h -o %u"))
     );
     assert_eq!(shown_to_alice(&c, "jobs"), names("alice bob"));
+    assert_eq!(shown_to_alice(&c, "events --job 1,2"), sacct("alice"));
     let now = c.run("date +%Y-%m-%dT%H:%M:%S");
     assert_eq!(
         shown_to_alice(&c, &format!("jobs --at {now}")),

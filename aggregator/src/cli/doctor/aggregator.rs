@@ -36,7 +36,7 @@ pub fn examine_host(file: Option<&Path>, findings: &mut Vec<Finding>) -> Option<
         findings.push(error(
             "spulse.toml",
             detail,
-            "mend the file: the daemon will not start with it",
+            "mend the file: the daemon will not start or reload with it",
         ));
     });
     let config = config.ok()?;
@@ -54,16 +54,17 @@ pub fn examine_host(file: Option<&Path>, findings: &mut Vec<Finding>) -> Option<
             fix,
         ));
     }
-    if !config.http_is_local() && !config.tls.http {
-        let fix =
-            "set http = true under [tls] in spulse.toml, or keep HTTP on loopback behind a proxy";
+    if !config.http_is_local() && !config.http_wants_tls() {
+        let fix = "remove http = false from [tls] in spulse.toml, or keep HTTP on loopback behind a proxy";
         findings.push(warning(
             "spulse.toml",
             "HTTP is off loopback, and its tokens cross the network in the clear",
             fix,
         ));
     }
-    if (config.listen.is_some() || config.tls.http) && owner.as_ref().is_none_or(host::can_be) {
+    if (config.listen.is_some() || config.http_wants_tls())
+        && owner.as_ref().is_none_or(host::can_be)
+    {
         let key = config.tls.key.display();
         findings.push(match Tls::load(&config.tls, "h2") {
             Err(cause) => error(
