@@ -1,5 +1,7 @@
 //! Whatever is killed, restarted or filled up, the history has every attempt exactly once and no counter falls.
 
+mod store;
+
 use std::{collections::BTreeMap, thread, time::Duration};
 
 use serde_json::Value;

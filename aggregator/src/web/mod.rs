@@ -97,12 +97,23 @@ impl Server {
 /// The guard gives each handler its `Extension<Viewer>`.
 fn router(query: Arc<Query>) -> Router {
     Router::new()
-        .route("/healthz", get(async || "ok\n"))
+        .route("/healthz", get(health))
         .route("/metrics", get(scrape))
         .nest("/api/v1", api::router())
         .route("/login", get(guard::login))
         .merge(views::router())
         .with_state(query)
+}
+
+/// Anyone may ask, with no token.
+async fn health(State(query): State<Arc<Query>>) -> (StatusCode, String) {
+    match query.store.trouble() {
+        Some(trouble) => (
+            StatusCode::SERVICE_UNAVAILABLE,
+            format!("cannot store events: {}\n", trouble.words()),
+        ),
+        None => (StatusCode::OK, "ok\n".into()),
+    }
 }
 
 async fn scrape(
