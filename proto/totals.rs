@@ -56,9 +56,10 @@ impl Capacity {
 
 impl IdleCpus {
     /// Each part, with its name.
-    pub fn parts(self) -> [(&'static str, u64); 5] {
+    pub fn parts(self) -> [(&'static str, u64); 6] {
         [
             ("held", self.held),
+            ("held_elsewhere", self.held_elsewhere),
             ("stranded_by_memory", self.stranded_by_memory),
             ("stranded_by_gpus", self.stranded_by_gpus),
             ("reserved", self.reserved),

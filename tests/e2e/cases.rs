@@ -36,7 +36,7 @@ fn gpus_count_however_they_are_described_or_asked_for() {
     c.user("dave")
         .sbatch(&format!("--hold -N2 --gpus-per-node=3 --array=1-2 {SLEEP}"));
     c.wait_metric("slurm_gpus_other", &[], 1.0);
-    c.wait_metric("slurm_gpus_alloc", &[], 2.0 + 5.0 + 1.0 + 3.0);
+    c.wait_metric("slurm_gpus_alloc", &[], 2.0 + 5.0 + 1.0 + 1.0 + 3.0);
     c.wait_metric("slurm_partition_gpus_pending", &[], 12.0);
 
     let metrics = assert_state_agrees(&c);

@@ -1,5 +1,7 @@
 //! Each way of waiting is staged on a real cluster, and must get the right diagnosis.
 
+mod held_cpus;
+
 use serde_json::{Value, json};
 use spulse_tests::{Cluster, SLEEP, eventually, wait_eq, wait_until};
 
@@ -40,7 +42,7 @@ fn a_wide_job_blocks_while_a_short_one_backfills() {
     });
     assert_eq!(
         answer["summary"],
-        "There is no room in main now: it needs 8 CPUs on 2 nodes, and the nodes that suit it have 6 free."
+        "There is no room in main now: it needs 8 CPUs, and the nodes that suit it have 6 free."
     );
     let end = c.run(&format!("SLURM_TIME_FORMAT=%s squeue -h -j {first} -o %e"));
     assert!(
@@ -296,7 +298,7 @@ fn what_is_short_and_what_can_never_be_are_told_apart() {
     says(
         licence,
         "Licenses",
-        "It needs 1 licence of ansys, and 2 of 2 are in use.",
+        "It needs 1 licence of ansys. Of the cluster's 2, 2 are in use.",
     );
     assert_eq!(
         says(held, "JobHeldUser", &format!("scontrol release {held}"))["obstacles"][1]["job_ids"],

@@ -112,15 +112,7 @@ fn job(out: &mut impl Write, explanation: &JobExplanation, several: bool) -> io:
     rows("Also", &mut others.map(|obstacle| obstacle.text.clone()));
     rows("Waited", &mut explanation.wait.iter().map(waited));
     let prospects = explanation.prospects.iter();
-    rows(
-        "Nodes",
-        &mut prospects.clone().map(|p| {
-            format!(
-                "it needs {}; of {} in {}, {} could take its share now, and {} ever",
-                job.nodes, p.nodes, p.partition, p.nodes_fit_now, p.nodes_fit_ever
-            )
-        }),
-    );
+    rows("Nodes", &mut prospects.clone().map(|p| p.room.clone()));
     rows(
         "Rank",
         &mut prospects.clone().filter(|p| p.rank > 0).map(|p| {

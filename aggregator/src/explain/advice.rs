@@ -13,7 +13,7 @@ const OFTEN: f64 = 0.2;
 const FLOOD: f64 = 10.0;
 
 /// What cuts cycles short, the setting to change, and how.
-const EXITS: [(&str, &str, &str); 9] = [
+pub(super) const EXITS: [(&str, &str, &str); 9] = [
     (
         "bf_max_job_test",
         "bf_max_job_test",
@@ -55,7 +55,7 @@ const EXITS: [(&str, &str, &str); 9] = [
         "Lower partition_job_depth, or raise max_sched_time, at most to half of MessageTimeout.",
     ),
     (
-        "max_job_start",
+        "sched_max_job_start",
         "sched_max_job_start",
         "Raise it, or set it to 0 for no limit.",
     ),

@@ -33,11 +33,19 @@ struct Holder<'a> {
     includes: Box<dyn Fn(&Job) -> bool + 'a>,
     /// The account whose usage those would tell.
     account: Option<&'a str>,
+    /// Whether the answer may say whose limit it is, and give its figures.
+    is_visible: bool,
 }
 
 /// The name that sacctmgr gives the limit, and the start of its TRES: `MaxTRESPerUser` and `cpu` for
 /// `QOSMaxCpuPerUserLimit`.
 fn limit_of(reason: &str) -> Option<(String, &'static str)> {
+    // A QOS's limits on each account, and some on each user, lack the prefix. Other codes that begin with "Max", such
+    // as MaxMemPerLimit and MaxPoweredUpNodes, are the partition's or the cluster's.
+    let has_prefix = reason.starts_with("QOS") || reason.starts_with("Assoc");
+    if !has_prefix && !reason.ends_with("PerAccount") && !reason.ends_with("PerUser") {
+        return None;
+    }
     let rest = reason.trim_start_matches("QOS").trim_start_matches("Assoc");
     let bound = ["Grp", "Max", "Min"]
         .into_iter()
@@ -115,6 +123,8 @@ impl<'a> Inquiry<'a> {
                 limits: &row.limits,
                 includes: Box::new(includes),
                 account: None,
+                // A partition's QOS is one of that partition's limits.
+                is_visible: row.name == self.job.owner.qos || !self.visible.partitions.is_empty(),
             }
         });
         holders.collect()
@@ -139,6 +149,7 @@ impl<'a> Inquiry<'a> {
                 lineage(job.owner.association_id).any(|above| above.id == row.id)
             }),
             account: row.user.is_empty().then_some(&row.account),
+            is_visible: self.visible.associations.contains_key(&row.id),
         });
         holders.collect()
     }
@@ -157,6 +168,17 @@ impl<'a> Inquiry<'a> {
             "MinTRES" => asked.is_some_and(|asked| asked < limit.value),
             _ => used.unwrap_or(0).saturating_add(asked.unwrap_or(0)) > limit.value,
         };
+        let permanent = name != "MinTRES" && asked.is_some_and(|asked| asked > limit.value);
+        if !holder.is_visible {
+            let text =
+                format!("It is kept back by a {name} limit, whose figures only operators may see.");
+            let hidden = Obstacle {
+                name: name.into(),
+                permanent,
+                ..obstacle("limit", text)
+            };
+            return (exceeded, hidden);
+        }
         let account = if name.ends_with("PerAccount") {
             Some(&*job.owner.account)
         } else {
@@ -187,7 +209,6 @@ impl<'a> Inquiry<'a> {
                 .filter(|_| !name.contains("Jobs"))
                 .map(|asked| format!(", and it asks for {}", amount(asked))),
         );
-        let permanent = name != "MinTRES" && asked.is_some_and(|asked| asked > limit.value);
         let figures = Obstacle {
             name: name.into(),
             used,
@@ -290,6 +311,8 @@ mod tests {
                 "{reason}"
             );
         }
-        assert_eq!(super::limit_of("QOSNotAllowed"), None);
+        for reason in ["QOSNotAllowed", "MaxPoweredUpNodes", "MaxMemPerLimit"] {
+            assert_eq!(super::limit_of(reason), None, "{reason}");
+        }
     }
 }

@@ -4,10 +4,17 @@
 //! they can for what Slurm weighs and we do not see (topology, sockets), Slurm is believed.
 
 mod advice;
+mod contention;
+mod features;
 mod fit;
+#[cfg(test)]
+mod fixtures;
+mod idle;
 mod job;
+mod licenses;
 mod limits;
 mod obstacles;
+mod placement;
 mod queue;
 #[cfg(test)]
 mod tests;

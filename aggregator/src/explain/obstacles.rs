@@ -2,18 +2,14 @@
 
 use spulse_proto::v1::Obstacle;
 
-use super::{
-    Inquiry, Prospect,
-    fit::{Room, Shortage, is_usable},
-    is_permanent,
-};
+use super::{Inquiry, Prospect, fit::Shortage, is_permanent};
 use crate::model::{
-    Cause, HostList, Job, job_state,
+    Cause, Job, job_state,
     words::{count, span},
 };
 
 /// Jobs and nodes that one sentence names.
-const NAMED: usize = 5;
+pub(super) const NAMED: usize = 5;
 
 pub(super) fn obstacle(kind: &str, text: impl Into<String>) -> Obstacle {
     Obstacle {
@@ -29,8 +25,13 @@ impl<'a> Inquiry<'a> {
         let (reason, cause) = (&*self.job.reason, Cause::of(&self.job.reason));
         let mut found = match reason {
             "Priority" | "Resources" | "ReqNodeNotAvail" => self.contention(prospects),
-            "PartitionConfig" | "BadConstraints" => self.impossible(prospects),
-            "Licenses" => self.licenses(),
+            "PartitionConfig" | "PartitionNodeLimit" | "BadConstraints" => {
+                match self.partition_rule() {
+                    Some(rule) => vec![rule],
+                    None => self.impossible(prospects),
+                }
+            }
+            "Licenses" => self.licenses(prospects),
             _ if cause == Cause::Dependency => self.dependencies(),
             _ => self
                 .partition_rule()
@@ -94,16 +95,20 @@ impl<'a> Inquiry<'a> {
                 "held",
                 format!("Its reservation was deleted, and it is held until {release}."),
             ),
-            "BeginTime" => {
-                let text = format!(
-                    "It may not begin for another {}.",
-                    span(job.row.eligible_time - self.now)
-                );
-                return Obstacle {
-                    until_time: job.row.eligible_time,
-                    ..obstacle("begin_time", text)
-                };
-            }
+            "JobLaunchFailure" => (
+                "held",
+                format!(
+                    "Its launch failed, most often because a node's prolog did, so Slurm requeued and held it. \
+                     The node's slurmd log says why. It can start again after {release}."
+                ),
+            ),
+            "BeginTime" => return self.begin_time(),
+            "MaxPoweredUpNodes" => (
+                "nodes",
+                "It needs nodes that are switched off, and the cluster has as many switched on as \
+                 max_powered_nodes in SlurmctldParameters allows."
+                    .into(),
+            ),
             "Reservation" => return self.own_reservation(),
             "JobArrayTaskLimit" => {
                 let most = job.row.array.as_ref().map(|array| array.max_running);
@@ -138,11 +143,23 @@ impl<'a> Inquiry<'a> {
             ),
             "MaxMemPerLimit" => (
                 "partition",
-                "It asks for more memory than MaxMemPerCPU or MaxMemPerNode.".into(),
+                "It asks for more memory than its partition's MaxMemPerCPU or MaxMemPerNode allows.".into(),
             ),
             "PartitionConfig" | "BadConstraints" => (
                 "resources",
                 format!("Slurm finds no nodes that could suit it ({reason})."),
+            ),
+            "PartitionNodeLimit" => (
+                "partition",
+                "It asks for more or fewer nodes than its partition allows.".into(),
+            ),
+            "PartitionTimeLimit" => (
+                "partition",
+                "It asks for more time than its partition allows.".into(),
+            ),
+            "Licenses" => (
+                "license",
+                "Slurm finds too few free licences for it.".into(),
             ),
             "ReqNodeNotAvail" => (
                 "nodes",
@@ -166,10 +183,28 @@ impl<'a> Inquiry<'a> {
         obstacle(kind, text)
     }
 
+    fn begin_time(&self) -> Obstacle {
+        let until_time = self.job.row.eligible_time;
+        let left = span(until_time - self.now);
+        let text = if until_time <= self.now {
+            "Its begin time has come, and the scheduler has not looked at it since.".into()
+        } else if self.job.is_paused_after_requeue() {
+            format!(
+                "It was requeued, and Slurm makes a requeued job pause. It may start again in {left}."
+            )
+        } else {
+            format!("It may not begin for another {left}.")
+        };
+        Obstacle {
+            until_time,
+            ..obstacle("begin_time", text)
+        }
+    }
+
     fn own_reservation(&self) -> Obstacle {
         let name = self.job.owner.reservation.clone();
-        let begins = self
-            .reservation()
+        let visible = self.visible.reservations.get(&*name);
+        let begins = visible
             .map(|row| row.start_time)
             .filter(|time| *time > self.now);
         let text = match begins {
@@ -197,7 +232,7 @@ impl<'a> Inquiry<'a> {
             .owner
             .partitions
             .iter()
-            .filter_map(|name| self.cluster.partitions.get(&**name))
+            .filter_map(|name| self.visible.partitions.get(&**name))
             .find_map(|row| {
                 let name = &row.name;
                 let (limit_name, limit, asked, text) = match reason {
@@ -248,14 +283,9 @@ impl<'a> Inquiry<'a> {
 
     /// What no partition of the job's has, even with every node empty and up.
     fn impossible(&self, prospects: &[Prospect]) -> Vec<Obstacle> {
-        let could =
-            |prospect: &Prospect| prospect.ever.short.is_empty() || prospect.figures.nodes == 0;
+        let could = |prospect: &Prospect| prospect.ever.fits() || prospect.figures.nodes == 0;
         if !self.job.owner.reservation.is_empty() || prospects.iter().any(could) {
-            return self
-                .partition_rule()
-                .filter(|_| self.job.reason == "PartitionConfig")
-                .into_iter()
-                .collect();
+            return Vec::new();
         }
         let each = prospects.iter().flat_map(|prospect| {
             prospect.ever.short.iter().map(|short| Obstacle {
@@ -267,170 +297,6 @@ impl<'a> Inquiry<'a> {
             })
         });
         each.collect()
-    }
-
-    fn contention(&self, prospects: &[Prospect]) -> Vec<Obstacle> {
-        let (mut ahead, mut room) = (Vec::new(), Vec::new());
-        for prospect in prospects
-            .iter()
-            .filter(|prospect| prospect.ever.short.is_empty())
-        {
-            let (figures, name) = (&prospect.figures, &prospect.figures.partition);
-            if figures.rank > 1 {
-                let (jobs, cpus) = (
-                    count(figures.rank - 1, "job"),
-                    count(figures.cpus_ahead, "CPU"),
-                );
-                let job_ids = prospect.ahead.iter().map(|job| job.id()).collect();
-                ahead.push(Obstacle {
-                    job_ids,
-                    ..obstacle(
-                        "priority",
-                        format!("It is behind {jobs} in {name}, for {cpus}."),
-                    )
-                });
-            }
-            if !self
-                .need()
-                .fit(&prospect.open, Room::Installed)
-                .short
-                .is_empty()
-            {
-                room.push(self.unavailable(prospect));
-                continue;
-            }
-            let reservation = self.coming_reservation(prospect);
-            let could_pass = reservation.is_none() && prospect.now.short.is_empty();
-            room.extend(reservation);
-            room.extend(
-                prospect
-                    .now
-                    .short
-                    .iter()
-                    .map(|short| shortage(&format!("There is no room in {name} now"), short)),
-            );
-            if could_pass && figures.rank > 1 {
-                let limit = self.job.request.time_limit_minutes;
-                let limit = limit.map_or("It has no time limit".into(), |minutes| {
-                    format!("Its time limit is {}", span(i64::from(minutes) * 60))
-                });
-                let text = format!(
-                    "It fits in {name} now, but may not delay those ahead. {limit}; a shorter one may help."
-                );
-                ahead.push(obstacle("priority", text));
-            }
-        }
-        let reserved = room.iter().any(|obstacle| obstacle.kind != "resources");
-        if self.job.reason == "Priority" && !reserved {
-            [ahead, room].concat()
-        } else {
-            [room, ahead].concat()
-        }
-    }
-
-    /// For a job that would fit, were all nodes up and in no reservation.
-    fn unavailable(&self, prospect: &Prospect) -> Obstacle {
-        let required = HostList::lenient(&self.job.request.required_nodes);
-        let suited = prospect
-            .nodes
-            .iter()
-            .map(|(node, _)| *node)
-            .filter(|node| self.need().has_room(node, Room::Installed));
-        let down: Vec<_> = suited
-            .filter(|node| !is_usable(node) && required.admits(&node.row.name))
-            .collect();
-        if down.is_empty() {
-            let text =
-                "Nodes that it needs are in a reservation that is not its own, or outside its own.";
-            return self
-                .coming_reservation(prospect)
-                .unwrap_or_else(|| obstacle("reservation", text));
-        }
-        let named = down
-            .iter()
-            .take(NAMED)
-            .map(|node| format!("{} is {}", node.row.name, node.status()));
-        let named = if self.shows_nodes {
-            format!(": {}", named.collect::<Vec<_>>().join(", "))
-        } else {
-            String::new()
-        };
-        let (name, down) = (
-            &prospect.figures.partition,
-            count(down.len() as u64, "node"),
-        );
-        obstacle(
-            "nodes",
-            format!("Too few nodes of {name} are up for it, with {down} out of service{named}."),
-        )
-    }
-
-    /// A reservation of others that has begun or would before the job's time is up, and leaves too few nodes.
-    fn coming_reservation(&self, prospect: &Prospect) -> Option<Obstacle> {
-        let limit = self
-            .job
-            .request
-            .time_limit_minutes
-            .map_or(i64::MAX, |minutes| self.now + i64::from(minutes) * 60);
-        let mut rows: Vec<_> = self.cluster.reservations.values().collect();
-        rows.retain(|row| {
-            row.name != self.job.owner.reservation
-                && row.end_time > self.now
-                && row.start_time < limit
-        });
-        rows.sort_by_key(|row| row.start_time);
-        let mut left: Vec<_> = prospect
-            .nodes
-            .iter()
-            .copied()
-            .filter(|(node, _)| is_usable(node))
-            .collect();
-        let row = rows.into_iter().find(|row| {
-            let taken = HostList::lenient(&row.node_list);
-            left.retain(|(node, _)| !taken.contains(&node.row.name));
-            !self.need().fit(&left, Room::Installed).short.is_empty()
-        })?;
-        let (name, ends) = (row.name.clone(), span(row.end_time - self.now));
-        let text = match row.start_time - self.now {
-            ..=0 => format!("The reservation {name} has nodes that it needs, for another {ends}."),
-            left => format!(
-                "It would run into the reservation {name}, due in {}. A shorter time limit would avoid it.",
-                span(left)
-            ),
-        };
-        Some(Obstacle {
-            name,
-            until_time: row.end_time,
-            ..obstacle("reservation", text)
-        })
-    }
-
-    fn licenses(&self) -> Vec<Obstacle> {
-        let short = self
-            .job
-            .request
-            .licenses
-            .split([',', ';', '|'])
-            .filter_map(|item| {
-                let (name, asked) = item
-                    .split_once([':', '*', '='])
-                    .map_or((item, Some(1)), |(name, n)| (name, n.parse().ok()));
-                let (row, asked): (_, u64) = (self.cluster.licenses.get(name)?, asked?);
-                let (used, total) = (u64::from(row.used), u64::from(row.total));
-                let text = format!(
-                    "It needs {} of {name}, and {used} of {total} are in use.",
-                    count(asked, "licence")
-                );
-                let (used, limit, short) = (Some(used), Some(total), used + asked > total);
-                short.then(|| Obstacle {
-                    name: name.into(),
-                    used,
-                    limit,
-                    asked: Some(asked),
-                    ..obstacle("license", text)
-                })
-            });
-        short.collect()
     }
 
     /// Reads what squeue shows, as in `afterok:12(failed),after:13_*+5(unfulfilled)` or `singleton(unfulfilled)`.
@@ -518,7 +384,7 @@ impl<'a> Inquiry<'a> {
     }
 }
 
-fn shortage(opening: &str, short: &Shortage) -> Obstacle {
+pub(super) fn shortage(opening: &str, short: &Shortage) -> Obstacle {
     Obstacle {
         name: short.resource.name().into(),
         ..obstacle("resources", format!("{opening}: {}.", short.text))

@@ -2,24 +2,25 @@
 //!
 //! Every scrape runs this, so requests are compared with kinds of node, and each kind of request only once.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 use spulse_proto::{ingest::NodeGres, v1::IdleCpus};
 
 use super::{
-    fit::{Need, Resource, Room, is_usable},
-    is_pending, is_permanent, turn,
+    fit::{Need, Resource, Room},
+    idle::{Demand, Idle, idle_cpus},
+    is_pending, is_permanent,
+    placement::Placement,
+    turn,
 };
 use crate::{
-    live::{Arrival, Cluster, arrival},
-    model::{Cause, HostList, Job, Node, node_flag as flag},
+    live::{Arrival, Cluster, Nodes, arrival},
+    model::{Cause, HostList, Job, Node, node_flag},
 };
 
 /// A job that this many later ones have overtaken is being starved.
 const OVERTAKERS: usize = 10;
-/// Idle CPUs are judged by this many kinds of request in each partition, those of the oldest jobs.
-const KINDS: usize = 256;
 /// Jobs that wait for resources but cannot be the head, since they need nodes that are down, are tried this far.
 const HEADS: usize = 8;
 
@@ -50,7 +51,6 @@ pub struct PartitionQueue<'a> {
 pub struct Head<'a> {
     pub job: &'a Arc<Job>,
     pub nodes: u32,
-    pub cpus: u64,
 }
 
 #[derive(Default)]
@@ -60,23 +60,15 @@ struct Work<'a> {
     shapes: Vec<(&'a Node, u32)>,
     /// Each kind of request that was met, and whether it could ever fit.
     possible: HashMap<Need<'a>, bool>,
-    /// The kinds that compete for free CPUs.
-    wanted: Vec<Need<'a>>,
-    seen: HashSet<Need<'a>>,
+    demand: Demand<'a>,
+    /// The first few jobs that wait for resources, in the order in which Slurm takes them.
     heads: Vec<&'a Arc<Job>>,
     /// A job that came before this has been overtaken often.
     overtaken_before: Option<Arrival>,
 }
 
-/// Why a node's free CPUs are idle. Where partitions overlap, the first that applies holds.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Idle {
-    Reserved,
-    Held,
-    NoGpus,
-    NoMemory,
-    Unwanted,
-}
+/// A partition's index among the cluster's partitions.
+type Place = usize;
 
 /// What jobs with the same request, partitions and reason have in common.
 #[derive(Clone, Copy, PartialEq)]
@@ -141,40 +133,55 @@ pub fn diagnose(cluster: &Cluster) -> Diagnosis<'_> {
         );
         let standing = *standings
             .entry(kind)
-            .or_insert_with(|| Standing::of(job, places, &mut queues));
+            .or_insert_with(|| Standing::of(job, places, &mut queues, &cluster.nodes));
         places
             .iter()
             .for_each(|place| queues[*place].add(job, standing));
     }
 
-    let mut held = HashSet::default();
-    queues
-        .iter_mut()
-        .for_each(|queue| queue.find_head(&mut held));
-    let (mut total, mut known) = (IdleCpus::default(), HashMap::default());
+    let precedence = precedence(cluster, &queues);
+    let mut held_for_heads = HashMap::default();
+    for &place in &precedence {
+        queues[place].find_head(place, &cluster.nodes, &mut held_for_heads);
+    }
+
+    let mut total = IdleCpus::default();
+    let mut by_partition = vec![IdleCpus::default(); queues.len()];
+    let mut judged = HashMap::default();
     for (node, shape) in idle_nodes {
-        let (places, why) = known
-            .entry((shape, node.held.cpus, node.held.memory_mib, &node.row.gres))
-            .or_insert_with(|| {
-                let places = places_of(&node.row.partitions);
-                let why = places
-                    .iter()
-                    .map(|place| queues[*place].work.judge(node))
-                    .min();
-                (places, why.unwrap_or(Idle::Unwanted))
-            });
-        let why = match *why {
-            _ if is_reserved(node) => Idle::Reserved,
-            _ if held.contains(&*node.row.name) => Idle::Held,
-            // Later releases also plan a node that is partly in use, for the very job that lacks its memory or GPUs.
-            stranded @ (Idle::NoGpus | Idle::NoMemory) if node.held.cpus > 0 => stranded,
-            _ if node.has(flag::PLANNED) => Idle::Held,
-            why => why,
-        };
-        *why.part(&mut total) += idle_cpus(node);
-        places
+        let kind = (shape, node.held.cpus, node.held.memory_mib, &node.row.gres);
+        let judgements = judged.entry(kind).or_insert_with(|| {
+            let mut places = places_of(&node.row.partitions);
+            places.sort_by_key(|place| precedence.iter().position(|first| first == place));
+            let judge = |place: Place| (place, queues[place].work.demand.judge(node));
+            places.into_iter().map(judge).collect::<Vec<_>>()
+        });
+        let name = &*node.row.name;
+        // Among partitions with the same cause, this picks the one that has precedence.
+        let wanted = judgements
             .iter()
-            .for_each(|place| *why.part(&mut queues[*place].idle) += idle_cpus(node));
+            .map(|(place, judgement)| (judgement.of(name), Some(*place)))
+            .min_by_key(|(cause, _)| *cause);
+        let (cause, wanted_by) = wanted.unwrap_or((Idle::Unwanted, None));
+        let head_of = held_for_heads.get(name).copied();
+        let cause = final_cause(node, cause, head_of.is_some());
+        let held_for = head_of.or(wanted_by);
+
+        let cpus = idle_cpus(node);
+        *cause.part(&mut total) += cpus;
+        for (place, _) in judgements.iter() {
+            let is_held_elsewhere = cause == Idle::Held && held_for != Some(*place);
+            let cause = if is_held_elsewhere {
+                Idle::HeldElsewhere
+            } else {
+                cause
+            };
+            *cause.part(&mut by_partition[*place]) += cpus;
+        }
+    }
+    drop(judged);
+    for (queue, idle) in queues.iter_mut().zip(by_partition) {
+        queue.idle = idle;
     }
     Diagnosis {
         partitions: cluster
@@ -184,6 +191,42 @@ pub fn diagnose(cluster: &Cluster) -> Diagnosis<'_> {
             .zip(queues)
             .collect(),
         idle: total,
+    }
+}
+
+/// The partitions in the order in which their jobs get a node that they share. Those with jobs that found no room
+/// come first, then those of a higher tier, then that of the job that is first in line.
+fn precedence(cluster: &Cluster, queues: &[PartitionQueue]) -> Vec<Place> {
+    let tiers: Vec<_> = cluster
+        .partitions
+        .values()
+        .map(|row| row.priority_tier)
+        .collect();
+    let mut places: Vec<Place> = (0..queues.len()).collect();
+    places.sort_by_key(|&place| {
+        let queue = &queues[place];
+        let first_in_line = queue.work.heads.first().map(|job| turn(job));
+        (
+            !queue.contended,
+            Reverse(tiers[place]),
+            first_in_line.is_none(),
+            first_in_line,
+        )
+    });
+    places
+}
+
+/// Why a node's free CPUs are idle, given what the waiting jobs make of them.
+fn final_cause(node: &Node, by_demand: Idle, is_held_for_head: bool) -> Idle {
+    let is_stranded = matches!(by_demand, Idle::NoGpus | Idle::NoMemory) && node.held.cpus > 0;
+    // Later releases also plan a node that is partly in use, for the very job that lacks its memory or GPUs.
+    let is_planned = node.has(node_flag::PLANNED) && !is_stranded;
+    if node.is_reserved() {
+        Idle::Reserved
+    } else if is_held_for_head || is_planned {
+        Idle::Held
+    } else {
+        by_demand
     }
 }
 
@@ -212,23 +255,14 @@ fn shape(node: &Node) -> impl std::hash::Hash + Eq + use<'_> {
     )
 }
 
-fn idle_cpus(node: &Node) -> u64 {
-    let on =
-        is_usable(node) && !node.has(flag::POWERED_DOWN | flag::POWERING_DOWN | flag::POWERING_UP);
-    if on {
-        u64::from(node.row.effective_cpus).saturating_sub(node.held.cpus)
-    } else {
-        0
-    }
-}
-
-pub(super) fn is_reserved(node: &Node) -> bool {
-    node.has(flag::RESERVED | flag::MAINTENANCE)
-}
-
 impl Standing {
     /// Also tells the job's partitions what it wants.
-    fn of<'a>(job: &'a Job, places: &[usize], queues: &mut [PartitionQueue<'a>]) -> Self {
+    fn of<'a>(
+        job: &'a Job,
+        places: &[Place],
+        queues: &mut [PartitionQueue<'a>],
+        nodes: &'a Nodes,
+    ) -> Self {
         let (need, reason, unreserved) = (
             Need::of(&job.request),
             &*job.reason,
@@ -253,26 +287,14 @@ impl Standing {
                 contended, work, ..
             } = &mut queues[*place];
             *contended |= reason != "None";
-            if competes && work.wanted.len() < KINDS && work.seen.insert(need) {
-                work.wanted.push(need);
+            if competes {
+                work.demand.add(&job.request, nodes);
             }
         }
         if competes && reason == "Resources" {
             Standing::First
         } else {
             Standing::Ready
-        }
-    }
-}
-
-impl Idle {
-    fn part(self, idle: &mut IdleCpus) -> &mut u64 {
-        match self {
-            Idle::Reserved => &mut idle.reserved,
-            Idle::Held => &mut idle.held,
-            Idle::NoGpus => &mut idle.stranded_by_gpus,
-            Idle::NoMemory => &mut idle.stranded_by_memory,
-            Idle::Unwanted => &mut idle.unwanted,
         }
     }
 }
@@ -336,44 +358,47 @@ impl<'a> PartitionQueue<'a> {
         }
     }
 
-    /// Adds the nodes whose free CPUs wait for the head to `held`.
-    fn find_head(&mut self, held: &mut HashSet<&'a str>) {
+    /// Finds the job that is first in line, and enters the nodes whose free CPUs wait for it in `held`, under this
+    /// partition's `place`. A node that is there already stays with the partition that has it.
+    fn find_head(
+        &mut self,
+        place: Place,
+        all_nodes: &'a Nodes,
+        held: &mut HashMap<&'a str, Place>,
+    ) {
         for job in &self.work.heads {
             let need = Need::of(&job.request);
-            let excluded = HostList::lenient(&job.request.excluded_nodes);
-            let usable = self.work.nodes.iter().filter(|node| {
-                is_usable(node) && !is_reserved(node) && !excluded.contains(&node.row.name)
+            let placement = Placement::of(&job.request, all_nodes);
+            let mut nodes = self.work.nodes.clone();
+            nodes.retain(|node| {
+                node.takes_jobs()
+                    && !node.is_reserved()
+                    && !placement.excludes(node)
+                    && need.has_room(node, Room::Installed)
             });
-            let mut nodes: Vec<_> = usable
-                .filter(|node| need.has_room(node, Room::Installed))
-                .map(|node| (*node, 1))
-                .collect();
-            if !need.fit(&nodes, Room::Installed).short.is_empty() {
+            if !placement.fit(&need, &nodes, Room::Installed).fits() {
                 continue;
             }
             // Until backfill has chosen its nodes, any that suit it may be the ones.
-            let required = Some(&*job.request.required_nodes).filter(|_| job.request.nodes <= 1);
-            let chosen = HostList::lenient(
-                job.estimate
-                    .as_ref()
-                    .map(|plan| &*plan.1)
-                    .or(required)
-                    .unwrap_or_default(),
-            );
-            nodes.retain(|(node, _)| {
+            let planned = job.estimate.as_ref().map_or("", |plan| &plan.1);
+            if !planned.is_empty() {
+                let planned = HostList::lenient(planned);
+                nodes.retain(|node| planned.contains(&node.row.name));
+            } else if placement.wants_only_named(&need) {
+                nodes.retain(|node| placement.names(node));
+            }
+            nodes.retain(|node| {
                 // CPUs that are enough for it, but useless without the node's memory or GPUs, are stranded instead.
                 let gathering = |lack| matches!(lack, Resource::Cpus | Resource::Nodes);
                 idle_cpus(node) > 0
-                    && chosen.admits(&node.row.name)
+                    && !held.contains_key(&*node.row.name)
                     && (need.has_room(node, Room::Free)
                         || need.lacks(node, Room::Free).any(gathering))
             });
-            held.extend(nodes.iter().map(|(node, _)| &*node.row.name));
-            let cpus = nodes.iter().map(|(node, _)| idle_cpus(node)).sum();
-            self.head = (cpus > 0).then_some(Head {
+            held.extend(nodes.iter().map(|node| (&*node.row.name, place)));
+            self.head = (!nodes.is_empty()).then_some(Head {
                 job,
                 nodes: nodes.len() as u32,
-                cpus,
             });
             return;
         }
@@ -388,29 +413,6 @@ impl<'a> Work<'a> {
             || *self
                 .possible
                 .entry(need)
-                .or_insert_with(|| need.fit(shapes, Room::Installed).short.is_empty())
-    }
-
-    fn judge(&self, node: &Node) -> Idle {
-        let mut best = Idle::Unwanted;
-        for need in &self.wanted {
-            let why = need
-                .lacks(node, Room::Free)
-                .try_fold(Idle::Held, |why, lack| match lack {
-                    Resource::Memory => Some(why.max(Idle::NoMemory)),
-                    Resource::Gres(gres) if matches!(&*gres.name, "gpu" | "shard" | "mps") => {
-                        Some(Idle::NoGpus)
-                    }
-                    _ => None,
-                });
-            if let Some(why) = why.filter(|why| *why < best && need.has_room(node, Room::Installed))
-            {
-                best = why;
-            }
-            if best == Idle::Held {
-                break;
-            }
-        }
-        best
+                .or_insert_with(|| need.fit(&[], shapes, Room::Installed).fits())
     }
 }

@@ -8,7 +8,7 @@ use spulse_proto::ingest::JobRow;
 
 use crate::{
     live::{Change, Cluster, End},
-    model::{Name, Node, node_flag as flag},
+    model::{Availability, Name, Node, gpu, node_flag as flag},
     store::{Store, Transaction},
 };
 
@@ -165,26 +165,20 @@ impl Chronicle {
         };
         add(None, node.row.effective_cpus.into(), node.held.cpus);
         for gres in node.row.gres.iter().filter(|gres| gres.name == "gpu") {
-            add(Some(Name::new(&gres.r#type)), gres.total, gres.used);
+            add(Some(Name::new(&gres.r#type)), gres.total, gpu::in_use(gres));
         }
     }
 }
 
 /// The condition of what jobs do not hold of a node; none if that is plainly idle.
 fn condition(node: &Node) -> Option<Condition> {
-    // Slurm drains a node that was asked to power down as soon as it can.
-    let is_leaving = node.has(flag::POWERING_DOWN | flag::POWER_DOWN_REQUESTED) && !node.is_down();
     if node.has(flag::MAINTENANCE | flag::REBOOT_ISSUED) {
-        Some(Condition::Maintenance)
-    } else if (node.is_unavailable() || node.has(flag::FAIL)) && !is_leaving {
-        Some(Condition::Down)
-    } else if node.has(flag::POWERED_DOWN | flag::POWERING_DOWN | flag::POWERING_UP)
-        || node.is_unavailable()
-    {
-        Some(Condition::PoweredDown)
-    } else if node.has(flag::RESERVED) {
-        Some(Condition::ReservedIdle)
-    } else {
-        node.has(flag::PLANNED).then_some(Condition::Planned)
+        return Some(Condition::Maintenance);
+    }
+    match node.availability() {
+        Availability::OutOfService => Some(Condition::Down),
+        Availability::Off | Availability::SwitchingOff => Some(Condition::PoweredDown),
+        Availability::Up if node.has(flag::RESERVED) => Some(Condition::ReservedIdle),
+        Availability::Up => node.has(flag::PLANNED).then_some(Condition::Planned),
     }
 }

@@ -1,14 +1,14 @@
 //! What holds up each partition.
 
 use super::Exposition;
-use crate::explain::{PartitionQueue, diagnose};
+use crate::explain::PartitionQueue;
 
 pub(super) fn partitions(out: &mut Exposition) {
     out.topic("A blocked queue");
     let diagnoses: Vec<_> = out
         .scrapes
         .iter()
-        .map(|scrape| diagnose(&scrape.sight.state))
+        .map(|scrape| scrape.sight.diagnose())
         .collect();
     let mut each_partition = |name: &str, help, figure: fn(&PartitionQueue, i64) -> u64| {
         out.gauge(
@@ -82,6 +82,7 @@ pub(super) fn partitions(out: &mut Exposition) {
                 .idle
                 .parts()
                 .into_iter()
+                .filter(|(cause, _)| *cause != "held_elsewhere")
                 .for_each(|(cause, cpus)| series.put(&[cause], cpus));
         },
     );

@@ -1,14 +1,13 @@
 //! A live job as the history records it.
 
 use spulse_history::{Attempt, Ending, Source};
-use spulse_proto::ingest::Gres;
 
-use super::{Job, Node, gpus};
+use super::{Job, Node, gpu, gpus};
 
 impl Job {
     /// Shows the current attempt as it stands at `time`, once for each task that the record stands for.
     ///
-    /// `node` looks up a node, which tells what share of a GPU a shard is.
+    /// `node` looks up a node, which tells what part of a GPU a shard or an MPS share is.
     pub fn attempts<'a>(
         &self,
         cluster: &str,
@@ -21,26 +20,18 @@ impl Job {
         let resized_at = Some(self.progress.resized_at).filter(|time| *time > 0);
         let start_time = held.map(|_| resized_at.unwrap_or(row.start_time));
         let gres = held.map_or(&request.gres, |held| &held.gres);
-        let shards: u64 = named(gres, "shard").map(|gres| gres.count).sum();
-        let host = held
-            .filter(|_| shards > 0)
-            .and_then(|held| node(&first_host(&held.node_list)));
-        let installed = |name| {
-            host.iter()
-                .flat_map(|node| &node.row.gres)
-                .filter(move |gres| gres.name == name)
-        };
-        let total = |name| installed(name).map(|gres| gres.total).sum::<u64>();
-        let shared = (1000 * shards * total("gpu"))
-            .checked_div(total("shard"))
-            .unwrap_or(0);
-        let mut types: Vec<&str> = named(gres, "gpu")
-            .chain(named(gres, "shard"))
+        let shared = held.map_or(0, |_| self.shared_milli_gpus(&node));
+        let mut types: Vec<&str> = gres
+            .iter()
+            .filter(|gres| gres.name == "gpu" || gpu::is_share(&gres.name))
+            .filter(|gres| gres.count > 0 && !gres.r#type.is_empty())
             .map(|gres| &*gres.r#type)
             .collect();
-        types.retain(|name| !name.is_empty());
-        if types.is_empty() {
-            types.extend(installed("gpu").map(|gres| &*gres.r#type).take(1));
+        if types.is_empty()
+            && let Some(host) = held.and(self.node_with_shared_gpus(&node))
+        {
+            let installed = host.row.gres.iter().find(|gres| gres.name == "gpu");
+            types.extend(installed.map(|gres| &*gres.r#type));
         }
         types.sort_unstable();
         types.dedup();
@@ -84,11 +75,7 @@ impl Job {
             backfilled: held.map(|_| row.backfilled),
             cpus: held.map_or(request.cpus, |held| held.cpus),
             nodes: held.map_or(request.nodes, |held| held.nodes),
-            milli_gpus: Some(
-                gpus(gres)
-                    .saturating_mul(1000)
-                    .saturating_add(shared as u32),
-            ),
+            milli_gpus: Some(gpus(gres).saturating_mul(1000).saturating_add(shared)),
             memory_mib: Some(self.memory_mib).filter(|mib| *mib > 0),
             billing: held.map(|held| held.billing.try_into().unwrap_or(u32::MAX)),
             partition: &owner.partition,
@@ -116,41 +103,6 @@ impl Job {
             });
         } else {
             each(attempt);
-        }
-    }
-}
-
-fn named<'a>(gres: &'a [Gres], name: &'a str) -> impl Iterator<Item = &'a Gres> {
-    gres.iter()
-        .filter(move |gres| gres.name == name && gres.count > 0)
-}
-
-/// `r1c01` for `r[1-2]c[01,05-07],d3`.
-fn first_host(mut list: &str) -> String {
-    let mut host = String::new();
-    loop {
-        let (text, rest) = list.split_at(list.find(['[', ',']).unwrap_or(list.len()));
-        host.push_str(text);
-        let Some((ranges, after)) = rest.strip_prefix('[').and_then(|rest| rest.split_once(']'))
-        else {
-            return host;
-        };
-        host.extend(ranges.chars().take_while(char::is_ascii_digit));
-        list = after;
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn finds_the_first_host() {
-        for (list, first) in [
-            ("r[1-2]c[01,05-07],d3", "r1c01"),
-            ("a,b[1-2]", "a"),
-            ("gpu-1", "gpu-1"),
-            ("", ""),
-        ] {
-            assert_eq!(super::first_host(list), first);
         }
     }
 }

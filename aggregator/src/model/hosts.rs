@@ -52,9 +52,33 @@ impl HostList {
         self.names.contains(name) || self.patterns.iter().any(|parts| matches(parts, name))
     }
 
+    /// The names one by one, in no fixed order. A list can be vast, so take only as many as are needed.
+    /// A pattern with `*` has none.
+    pub fn names(&self) -> impl Iterator<Item = String> {
+        let expanded = self.patterns.iter().flat_map(|parts| expand(parts));
+        self.names.iter().cloned().chain(expanded)
+    }
+
     /// As a filter, which lets everything through when empty.
     pub fn admits(&self, name: &str) -> bool {
         self.is_empty() || self.contains(name)
+    }
+}
+
+fn expand(parts: &[Part]) -> Box<dyn Iterator<Item = String> + '_> {
+    let Some((part, rest)) = parts.split_first() else {
+        return Box::new(std::iter::once(String::new()));
+    };
+    let starting_with = move |start: String| expand(rest).map(move |end| format!("{start}{end}"));
+    match part {
+        Part::Text(text) => Box::new(starting_with(text.clone())),
+        Part::Anything => Box::new(std::iter::empty()),
+        Part::Numbers(ranges) => {
+            let numbers = ranges.iter().flat_map(|&(first, last, width)| {
+                (first..=last).map(move |number| format!("{number:0width$}"))
+            });
+            Box::new(numbers.flat_map(starting_with))
+        }
     }
 }
 
@@ -164,6 +188,14 @@ mod tests {
         ] {
             assert!(!list.contains(name), "{name}");
         }
+    }
+
+    #[test]
+    fn gives_its_names_one_by_one() {
+        let list = HostList::lenient("login,r[1-2]c[09-10]-ib,big[1-999999999999]");
+        let names: Vec<_> = list.names().take(6).collect();
+        let expected = "login r1c09-ib r1c10-ib r2c09-ib r2c10-ib big1";
+        assert_eq!(names.join(" "), expected);
     }
 
     #[test]

@@ -2,9 +2,11 @@
 
 mod attempt;
 pub mod finding;
+pub mod gpu;
 mod hosts;
 mod job;
 pub mod job_state;
+pub mod license;
 mod node;
 pub mod tasks;
 pub mod unpriced;
@@ -14,7 +16,7 @@ pub mod words;
 
 pub use hosts::HostList;
 pub use job::{Factors, Job, Owner, Progress, Stage};
-pub use node::{Held, Node, NodeState, flag as node_flag, without_suffix};
+pub use node::{Availability, Held, Node, NodeState, flag as node_flag, without_suffix};
 pub use spulse_history::JobId;
 use spulse_proto::ingest::Gres;
 pub use waits::{Cause, Waits};

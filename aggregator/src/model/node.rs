@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use spulse_proto::{ingest::NodeRow, v1::Capacity};
 
-use super::Name;
+use super::{Name, gpu};
 
 /// Bits of Slurm's `node_state`.
 pub mod flag {
@@ -77,6 +77,20 @@ pub struct Held {
     pub memory_mib: u64,
 }
 
+/// Whether the scheduler can give a node to a job, reservations aside. Explanations, metrics and the history of
+/// outages all use this one rule.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Availability {
+    /// It is on and takes jobs.
+    Up,
+    /// It is switched off or booting. It takes jobs, which start once it is on.
+    Off,
+    /// Power saving is switching it off, and it takes no jobs until that is done.
+    SwitchingOff,
+    /// It is down, drained, failing or not responding.
+    OutOfService,
+}
+
 /// sinfo's state word without its suffix, folded into the standard metrics' twelve.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum NodeState {
@@ -135,7 +149,7 @@ impl Node {
         );
         let gpus = row.gres.iter().filter(|gres| gres.name == "gpu");
         let (gpus_used, gpus) = gpus.fold((0, 0), |(used, total), gres| {
-            (used + gres.used, total + gres.total)
+            (used + gpu::in_use(gres), total + gres.total)
         });
         let stock = Stock {
             state: row.state,
@@ -195,9 +209,48 @@ impl Node {
         row.state & 0xf == FUTURE
     }
 
-    /// Whether it takes no new jobs.
     pub fn is_unavailable(&self) -> bool {
         self.is_down() || self.has(flag::DRAIN)
+    }
+
+    pub fn availability(&self) -> Availability {
+        // A node that is off or booting is not expected to respond.
+        let is_silent =
+            self.has(flag::NOT_RESPONDING) && !self.has(flag::POWERING_UP | flag::POWERED_DOWN);
+        let refuses_jobs =
+            is_silent || self.has(flag::DRAIN | flag::FAIL | flag::INVALID_REGISTRATION);
+        if self.is_down() {
+            Availability::OutOfService
+        } else if self.has(flag::POWERING_DOWN)
+            || refuses_jobs && self.has(flag::POWER_DOWN_REQUESTED)
+        {
+            // Slurm drains a node that was asked to power down as soon as it can.
+            Availability::SwitchingOff
+        } else if refuses_jobs {
+            Availability::OutOfService
+        } else if self.is_powered_on() {
+            Availability::Up
+        } else {
+            Availability::Off
+        }
+    }
+
+    /// Whether the scheduler can give it to a job now, reservations aside.
+    pub fn takes_jobs(&self) -> bool {
+        match self.availability() {
+            Availability::Up | Availability::Off => true,
+            Availability::SwitchingOff | Availability::OutOfService => false,
+        }
+    }
+
+    /// False while power saving has it off, or is switching it on or off.
+    pub fn is_powered_on(&self) -> bool {
+        !self.has(flag::POWERED_DOWN | flag::POWERING_DOWN | flag::POWERING_UP)
+    }
+
+    /// Whether the whole node is in a reservation that has begun.
+    pub fn is_reserved(&self) -> bool {
+        self.has(flag::RESERVED | flag::MAINTENANCE)
     }
 
     pub fn cpu_load(&self) -> Option<f64> {
@@ -216,10 +269,12 @@ impl Node {
         self.split(self.stock.gpus_used, self.stock.gpus)
     }
 
-    /// Splits a resource as sinfo splits CPUs. Oversubscription cannot take more than there is.
+    /// Splits a resource as sinfo splits CPUs, which the standard metrics must match. So "other" is narrower than
+    /// [`Availability::OutOfService`]: only a down or drained node has any. Oversubscription cannot take more than
+    /// there is.
     pub fn split(&self, used: u64, total: u64) -> Capacity {
         let allocated = used.min(total);
-        let (idle, other) = if self.is_unavailable() {
+        let (idle, other) = if self.is_down() || self.has(flag::DRAIN) {
             (0, total - allocated)
         } else {
             (total - allocated, 0)
@@ -229,6 +284,37 @@ impl Node {
             idle,
             other,
             total,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Availability::*, flag::*, *};
+
+    #[test]
+    fn each_state_has_one_availability() {
+        const IDLE: u32 = 2;
+        for (state, expected) in [
+            (IDLE, Up),
+            (IDLE | RESERVED | MAINTENANCE, Up),
+            (IDLE | POWER_DOWN_REQUESTED, Up),
+            (IDLE | POWERED_DOWN, Off),
+            (IDLE | POWERING_UP | NOT_RESPONDING, Off),
+            (IDLE | POWERING_DOWN | NOT_RESPONDING, SwitchingOff),
+            (IDLE | POWER_DOWN_REQUESTED | DRAIN, SwitchingOff),
+            (IDLE | NOT_RESPONDING, OutOfService),
+            (IDLE | FAIL, OutOfService),
+            (IDLE | INVALID_REGISTRATION, OutOfService),
+            (IDLE | DRAIN | POWERED_DOWN, OutOfService),
+            (DOWN | POWERING_DOWN, OutOfService),
+        ] {
+            let row = NodeRow {
+                state,
+                ..NodeRow::default()
+            };
+            let node = Node::new(row, Held::default());
+            assert_eq!(node.availability(), expected, "state {state:#x}");
         }
     }
 }

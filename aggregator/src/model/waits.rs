@@ -8,6 +8,10 @@ use super::{Job, job_state};
 /// A job that is first seen this soon after its submission is taken to have had the same reason all along.
 const FIRST_SIGHT_SECONDS: i64 = 60;
 
+/// Slurm gives a requeued job a begin time, so that its old credential expires first. That takes two minutes by
+/// default. A begin time more than this far from the requeue is taken to be one that somebody chose.
+const REQUEUE_PAUSE_SECONDS: i64 = 300;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, prost::Enumeration)]
 pub enum Cause {
     /// Behind other jobs, or not looked at yet.
@@ -23,8 +27,8 @@ impl Cause {
         let starts = |prefixes: &[&str]| prefixes.iter().any(|prefix| reason.starts_with(prefix));
         match reason {
             "Priority" | "None" | "" | "SchedDefer" | "FedJobLock" => Cause::Priority,
-            "Resources" => Cause::Resources,
-            "BeginTime" | "ReservationDeleted" => Cause::Held,
+            "Resources" | "MaxPoweredUpNodes" => Cause::Resources,
+            "BeginTime" | "ReservationDeleted" | "JobLaunchFailure" => Cause::Held,
             _ if starts(&["JobHeld", "JobHold"]) => Cause::Held,
             _ if starts(&["Dependency"]) => Cause::Dependency,
             _ if starts(&["QOS", "Assoc", "Max", "Account", "Invalid"])
@@ -112,13 +116,13 @@ impl Job {
             ..Waits::default()
         };
         if self.is_waiting() && !self.has_started() {
-            self.waits.set_cause(Cause::of(&self.reason));
+            self.waits.set_cause(self.cause_of_wait());
         }
     }
 
     /// To be called when the reason may have changed.
     pub fn note_reason(&mut self, now: i64) {
-        let cause = Cause::of(&self.reason);
+        let cause = self.cause_of_wait();
         if self.is_waiting() && !self.has_started() && cause != self.waits.cause() {
             if cause.is_ready() {
                 self.waits.release(self.row.eligible_time, cause, now);
@@ -126,6 +130,22 @@ impl Job {
             if cause != self.waits.cause() {
                 self.waits.turn(cause, now);
             }
+        }
+    }
+
+    /// Whether the job only sits out the pause that Slurm puts after every requeue.
+    pub fn is_paused_after_requeue(&self) -> bool {
+        self.row.restart_count > 0
+            && self.reason == "BeginTime"
+            && self.row.eligible_time - self.row.submit_time <= REQUEUE_PAUSE_SECONDS
+    }
+
+    /// The part of its wait that the present moment counts under.
+    fn cause_of_wait(&self) -> Cause {
+        if self.is_paused_after_requeue() {
+            Cause::Priority
+        } else {
+            Cause::of(&self.reason)
         }
     }
 

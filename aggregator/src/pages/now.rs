@@ -268,6 +268,7 @@ fn diagnoses(context: &Context, all: &[PartitionDiagnosis]) -> Markup {
                     @if !jobs.is_empty() { p.related { "See " @for (index, id) in jobs.iter().enumerate() { @if index > 0 { ", " } "job " (job_link(context, &partition.cluster, id)) } } }
                     (chart::split("count", &[
                         ("Idle CPUs held for a job", idle.held as f64),
+                        ("Held for another partition", idle.held_elsewhere as f64),
                         ("Stranded by memory", idle.stranded_by_memory as f64),
                         ("Stranded by GPUs", idle.stranded_by_gpus as f64),
                         ("Reserved", idle.reserved as f64),

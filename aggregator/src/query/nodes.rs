@@ -14,7 +14,7 @@ use super::{
     matches, matches_any,
     page::page,
 };
-use crate::model::{HostList, Node, node_flag, without_suffix};
+use crate::model::{HostList, Node, gpu, node_flag, without_suffix};
 
 /// sinfo's short words for states, with their long ones. The other short words are the names of `NodeState`.
 const SHORT_STATES: [(&str, &str); 12] = [
@@ -137,7 +137,7 @@ impl Sight {
             name: gres.name.clone(),
             r#type: gres.r#type.clone(),
             total: gres.total,
-            used: gres.used,
+            used: gpu::in_use(gres),
         });
         v1::Node {
             cluster: self.name.to_string(),

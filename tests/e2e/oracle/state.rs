@@ -91,6 +91,7 @@ fn nodes(c: &Cluster, series: &mut Series) {
             .push(partition);
     }
     let mut gpus = [0.0; 4];
+    let shared = shared_gpus(c);
     for (node, (partitions, [status, cpus, memory, used_memory, features, gres, used_gres])) in
         nodes
     {
@@ -125,7 +126,9 @@ fn nodes(c: &Cluster, series: &mut Series) {
             series.add(&format!("slurm_nodes_{name}"), &labels, counts.into());
         }
 
-        let (total, used) = (gpu_count(&gres), gpu_count(&used_gres));
+        let total = gpu_count(&gres);
+        let with_shares = shared.iter().filter(|(name, _)| *name == node).count();
+        let used = gpu_count(&used_gres) + with_shares as f64;
         gpus[0] += used;
         gpus[if ["down", "drain"].contains(&state) {
             2
@@ -138,6 +141,38 @@ fn nodes(c: &Cluster, series: &mut Series) {
         series.add(&format!("slurm_gpus_{part}"), &[], count);
     }
     series.add("slurm_gpus_utilization", &[], gpus[0] / gpus[3].max(1.0));
+}
+
+/// The node and index of each GPU on which a job has shards or MPS shares. sinfo counts none of these as used.
+fn shared_gpus(c: &Cluster) -> BTreeSet<(String, usize)> {
+    let mut gpus = BTreeSet::new();
+    for job in c.run("scontrol -d show job").split("\n\n") {
+        if !job.contains("JobState=RUNNING") && !job.contains("JobState=SUSPENDED") {
+            continue;
+        }
+        // As in `Nodes=n1 CPU_IDs=0 Mem=100 GRES=shard:2(IDX:0)`, or from Slurm 23.11 `GRES=shard:2(2/4,0/4)`.
+        for line in job
+            .lines()
+            .filter_map(|line| line.trim().strip_prefix("Nodes="))
+        {
+            let Some((_, share)) = line
+                .split_once("GRES=shard")
+                .or(line.split_once("GRES=mps"))
+            else {
+                continue;
+            };
+            let devices = share.split(['(', ')']).nth(1).expect("the job's devices");
+            let index = match devices.strip_prefix("IDX:") {
+                Some(index) => index.parse().ok(),
+                None => devices.split(',').position(|used| !used.starts_with("0/")),
+            };
+            let nodes = line.split(' ').next().unwrap();
+            for node in c.run(&format!("scontrol show hostnames '{nodes}'")).lines() {
+                gpus.insert((node.to_owned(), index.expect("one device")));
+            }
+        }
+    }
+    gpus
 }
 
 fn node_state(status: &str) -> &'static str {

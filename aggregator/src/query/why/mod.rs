@@ -7,7 +7,10 @@ mod scheduler;
 use tonic::Status;
 
 use super::{Result, Sight};
-use crate::{explain::Inquiry, model::Job};
+use crate::{
+    explain::{Diagnosis, Inquiry, diagnose},
+    model::Job,
+};
 
 /// Refuses a name that no cluster has, unless one hides its partitions.
 pub(super) fn require_partitions<'a>(
@@ -26,6 +29,15 @@ pub(super) fn require_partitions<'a>(
 }
 
 impl Sight {
+    /// What holds up the queue. A viewer who may see no partition still gets the true totals.
+    pub fn diagnose(&self) -> Diagnosis<'_> {
+        let mut diagnosis = diagnose(&self.state);
+        if !self.access.partitions.0 {
+            diagnosis.partitions.clear();
+        }
+        diagnosis
+    }
+
     fn shows(&self, job: &Job) -> bool {
         self.access.jobs.shows(job.owner.uid, &job.owner.account)
     }
@@ -33,6 +45,7 @@ impl Sight {
     fn inquire<T>(&self, job: &Job, ask: impl FnOnce(&Inquiry) -> T) -> T {
         ask(&Inquiry {
             cluster: &self.state,
+            visible: &self.state,
             job,
             now: self.known_time(),
             shows_job: &|job| self.shows(job),

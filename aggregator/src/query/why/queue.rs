@@ -7,7 +7,7 @@ use spulse_proto::v1::{
 };
 
 use crate::{
-    explain::{Head, PartitionQueue, diagnose},
+    explain::{Head, PartitionQueue},
     model::{
         Job,
         words::{count, span},
@@ -32,7 +32,7 @@ impl Query {
         super::require_partitions(&sights, &request.partitions)?;
         let mut partitions = Vec::new();
         for sight in &sights {
-            for (name, queue) in diagnose(&sight.state).partitions {
+            for (name, queue) in sight.diagnose().partitions {
                 if matches(&request.partitions, name) {
                     partitions.push(
                         sight
@@ -97,7 +97,7 @@ impl Sight {
             }),
             overtaken_jobs: PartitionQueue::tasks(&queue.overtaken),
             overtaken: noted(&queue.overtaken, &|job| {
-                let overtakers = self.inquire(job, |inquiry| inquiry.overtakers(name, 0));
+                let overtakers = self.inquire(job, |inquiry| inquiry.overtakers(name));
                 let ready = span(self.known_time() - job.eligible_since());
                 format!(
                     "It has been ready for {ready}, and at least {overtakers} later jobs have started."
@@ -133,7 +133,7 @@ impl Sight {
             since_time: since,
             cpu_hours: seconds / 3600.0,
             nodes: head.nodes,
-            passed_by: self.inquire(head.job, |inquiry| inquiry.overtakers(partition, since)),
+            passed_by: self.inquire(head.job, |inquiry| inquiry.overtakers(partition)),
         })
     }
 }
@@ -161,8 +161,8 @@ fn findings(diagnosis: &PartitionDiagnosis, state: &str, now: i64) -> Vec<String
             "{job} has been first in line for {waited}, with {held} held idle. That has cost {cost:.2} CPU-hours."
         ));
         found.push(match blockage.passed_by {
-            0 => "No later job has got past it.".into(),
-            passed => format!("{} got past it.", count(passed, "later job")),
+            0 => "No later job has overtaken it.".into(),
+            passed => format!("It has been overtaken by {}.", count(passed, "later job")),
         });
     }
     found.push(match &*diagnosis.verdict {
@@ -174,24 +174,28 @@ fn findings(diagnosis: &PartitionDiagnosis, state: &str, now: i64) -> Vec<String
             format!("Waiting: {pending}, {ready} of them ready to start, the oldest for {longest}.")
         }
     });
-    for (jobs, what) in [
-        (diagnosis.never_jobs, "can never run as asked"),
-        (
-            diagnosis.overtaken_jobs,
-            "overtaken by ten or more later ones",
-        ),
-    ] {
-        found.extend((jobs > 0).then(|| format!("{} {what}.", count(jobs, "job"))));
+    if diagnosis.never_jobs > 0 {
+        found.push(format!(
+            "{} can never run as asked.",
+            count(diagnosis.never_jobs, "job")
+        ));
     }
-    let parts: Vec<_> = idle
-        .parts()
-        .into_iter()
-        .filter(|(_, cpus)| *cpus > 0)
-        .collect();
-    let parts: Vec<_> = parts
-        .into_iter()
-        .map(|(why, cpus)| format!("{cpus} {}", why.replace('_', " ").replace("gpus", "GPUs")))
-        .collect();
-    found.extend((!parts.is_empty()).then(|| format!("Idle CPUs: {}.", parts.join(", "))));
+    if diagnosis.overtaken_jobs > 0 {
+        let overtaken = count(diagnosis.overtaken_jobs, "job");
+        found.push(format!(
+            "Ten or more later jobs have overtaken {overtaken}."
+        ));
+    }
+    let mut causes = Vec::new();
+    for (cause, cpus) in idle.parts().into_iter().filter(|(_, cpus)| *cpus > 0) {
+        let words = match cause {
+            "held_elsewhere" => "held for another partition".into(),
+            cause => cause.replace('_', " ").replace("gpus", "GPUs"),
+        };
+        causes.push(format!("{cpus} {words}"));
+    }
+    if !causes.is_empty() {
+        found.push(format!("Idle CPUs: {}.", causes.join(", ")));
+    }
     found
 }
