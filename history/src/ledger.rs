@@ -3,8 +3,11 @@
 //! Levels that change often are kept as means over a quarter of an hour, which divides every time zone's hours,
 //! so a day takes the same room however busy the cluster is.
 
+use prost::Message;
+
 use crate::{
     Changes, Condition, Interval, Period, Read, Result,
+    records::Intervals,
     store::{Space, encode, load},
 };
 
@@ -27,7 +30,8 @@ impl Ledger {
             ..Self::default()
         };
         ledger.time = load(store, &ledger.key(Space::Watched, &[]))?.unwrap_or(0);
-        ledger.day = load(store, &ledger.day_key())?.unwrap_or_default();
+        let day: Intervals = load(store, &ledger.day_key())?.unwrap_or_default();
+        ledger.day = day.into_model()?;
         Ok(ledger)
     }
 
@@ -77,7 +81,7 @@ impl Ledger {
 
     pub fn save(&self, changes: &mut Changes) {
         if !self.day.is_empty() {
-            changes.push((self.day_key(), Some(encode(&self.day))));
+            changes.push((self.day_key(), Some(encode(&Intervals::new(&self.day)))));
             changes.push((self.key(Space::Watched, &[]), Some(encode(&self.time))));
         }
     }
@@ -134,7 +138,7 @@ pub(crate) fn read(store: &dyn Read, period: Period) -> Result<Vec<Interval>> {
     let key = |time: i64| Space::Ledger.key(&[(time.max(0) / DAY) as u64]);
     let mut intervals = Vec::new();
     store.scan(&key(period.from), &key(period.to + DAY), &mut |_, value| {
-        intervals.append(&mut postcard::from_bytes(value)?);
+        intervals.append(&mut Intervals::decode(value)?.into_model()?);
         Ok(())
     })?;
     Ok(intervals)

@@ -6,13 +6,16 @@ mod arrays;
 mod columns;
 mod error;
 pub mod gpu_types;
+pub mod format1;
 mod job_id;
 mod ledger;
 pub mod model;
 mod period;
 mod prices;
+mod records;
 mod report;
 pub mod sacct;
+mod schema;
 pub mod site;
 pub mod state;
 mod store;
@@ -24,13 +27,14 @@ pub use columns::Batch;
 pub use error::{Error, Invalid, Result};
 pub use job_id::{JobId, JobNumbers, Numbered};
 pub use ledger::Ledger;
-pub use model::{Attempt, Condition, Ending, Interval, Source, Used, Waited};
+pub use model::{Condition, Ending, Interval, Source, Used, Waited};
 pub use period::{Period, Unit};
 pub use prices::describe_ties;
 pub use report::{
     Access, Filter, History, Line, MEASURES, Measure, ORDERS, Page, Query, Report, dimensions,
     is_field,
 };
+pub use schema::{Attempt, EXPORT_COLUMNS, export};
 pub use site::Site;
 pub use store::{Changes, MemoryStore, Read, Store, Value, Visit, is_bulk};
 pub use write::{

@@ -1,11 +1,13 @@
 //! The key-value store that history lives in, and the layout of its keys.
+//!
+//! Every value is a protobuf message, except the contents of blocks, whose layouts `columns/` describes.
 
 use std::{
     collections::BTreeMap,
     sync::{Arc, PoisonError, RwLock},
 };
 
-use serde::{Serialize, de::DeserializeOwned};
+use prost::Message;
 
 use crate::Result;
 
@@ -69,7 +71,7 @@ pub fn is_bulk(key: &[u8]) -> bool {
 }
 
 /// The first byte of a key. Numbers in keys are big-endian, so that they sort.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Space {
     /// Block number: its description.
     Blocks = b'b' as isize,
@@ -100,6 +102,27 @@ pub(crate) enum Space {
 }
 
 impl Space {
+    pub const ALL: [Self; 13] = [
+        Self::Blocks,
+        Self::Parts,
+        Self::Expired,
+        Self::Originals,
+        Self::Imports,
+        Self::CarryOver,
+        Self::Ledger,
+        Self::Renaming,
+        Self::NextBlock,
+        Self::Outages,
+        Self::Repeats,
+        Self::Recent,
+        Self::Watched,
+    ];
+
+    pub fn of(key: &[u8]) -> Option<Self> {
+        let first = *key.first()?;
+        Self::ALL.into_iter().find(|&space| space as u8 == first)
+    }
+
     pub fn key(self, numbers: &[u64]) -> Vec<u8> {
         std::iter::once(self as u8)
             .chain(numbers.iter().flat_map(|number| number.to_be_bytes()))
@@ -110,23 +133,23 @@ impl Space {
         store.scan(&[self as u8], &[self as u8 + 1], visit)
     }
 
-    pub fn values<T: DeserializeOwned>(self, store: &dyn Read) -> Result<Vec<T>> {
+    pub fn values<T: Message + Default>(self, store: &dyn Read) -> Result<Vec<T>> {
         let mut values = Vec::new();
         self.scan(store, &mut |_, value| {
-            values.push(postcard::from_bytes(value)?);
+            values.push(T::decode(value)?);
             Ok(())
         })?;
         Ok(values)
     }
 }
 
-pub(crate) fn encode(value: &(impl Serialize + ?Sized)) -> Vec<u8> {
-    postcard::to_stdvec(value).expect("plain data always serializes")
+pub(crate) fn encode(value: &impl Message) -> Vec<u8> {
+    value.encode_to_vec()
 }
 
-pub(crate) fn load<T: DeserializeOwned>(store: &dyn Read, key: &[u8]) -> Result<Option<T>> {
+pub(crate) fn load<T: Message + Default>(store: &dyn Read, key: &[u8]) -> Result<Option<T>> {
     Ok(store
         .get(key)?
-        .map(|value| postcard::from_bytes((*value).as_ref()))
+        .map(|value| T::decode((*value).as_ref()))
         .transpose()?)
 }

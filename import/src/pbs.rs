@@ -35,8 +35,28 @@ pub struct Pbs {
     hosts: String,
 }
 
-/// What one import leaves for the next: the server's offset, and the queued and the running jobs.
-type Carried<Job> = (Option<i64>, [Vec<(Id, Job)>; 2]);
+/// What one import leaves for the next. It is stored as JSON, so these names, and those in [`Open`], never change.
+#[derive(Serialize, Deserialize)]
+struct Carried<Job> {
+    offset: Option<i64>,
+    queued: Vec<(Id, Job)>,
+    running: Vec<(Id, Job)>,
+}
+
+impl Carried<Open> {
+    fn from_json(text: &str) -> serde_json::Result<Self> {
+        if text.starts_with('{') {
+            return serde_json::from_str(text);
+        }
+        // Store format 1 had the same three as a list.
+        let (offset, (queued, running)) = serde_json::from_str(text)?;
+        Ok(Self {
+            offset,
+            queued,
+            running,
+        })
+    }
+}
 
 #[derive(Serialize, Deserialize)]
 struct Open {
@@ -276,17 +296,22 @@ impl Pbs {
         };
         if let Some(carried) = (options.recall)(cluster(options), stamp)? {
             let text = io::read_to_string(DeflateDecoder::new(&*carried.bytes))?;
-            let (offset, jobs): Carried<Open> = serde_json::from_str(&text)?;
-            [self.queued, self.running] = jobs.map(HashMap::from_iter);
-            (self.offset, self.latest_stamp) = (offset, carried.time);
+            let state = Carried::from_json(&text)?;
+            self.queued = state.queued.into_iter().collect();
+            self.running = state.running.into_iter().collect();
+            (self.offset, self.latest_stamp) = (state.offset, carried.time);
         }
         Ok(())
     }
 
     pub fn carry_over(&self, options: &Options) -> Option<CarryOver> {
-        let jobs = [&self.queued, &self.running]
+        let [queued, running] = [&self.queued, &self.running]
             .map(|jobs| jobs.iter().map(|(id, open)| (*id, open)).collect());
-        let carried: Carried<&Open> = (self.offset, jobs);
+        let carried: Carried<&Open> = Carried {
+            offset: self.offset,
+            queued,
+            running,
+        };
         let mut encoder = DeflateEncoder::new(Vec::new(), Compression::fast());
         serde_json::to_writer(io::BufWriter::new(&mut encoder), &carried).ok()?;
         let (cluster, time) = (cluster(options).into(), self.latest_stamp);

@@ -8,7 +8,7 @@ use std::sync::{
 use rocksdb::{ColumnFamily, ReadOptions, Snapshot};
 use spulse_history::{
     self as history, Add, Attempt, Batch, CarryOver, Changes, Ending, Error, Import, Outcome, Read,
-    Renaming, Result, SEAL_FROM, Undone, Value, Visit,
+    Renaming, Result, SEAL_FROM, Undone, Value, Visit, format1,
 };
 
 use super::{Store, Table, Transaction};
@@ -250,6 +250,11 @@ impl HistoryStore<'_> {
         work()
     }
 
+    /// Whether the value at that key is in format 1, as it may be in a store that is only read.
+    fn needs_converting(&self, key: &[u8]) -> bool {
+        self.store.format == 1 && !history::is_bulk(key)
+    }
+
     fn options(&self) -> ReadOptions {
         let mut options = ReadOptions::default();
         self.snapshot
@@ -273,7 +278,13 @@ impl Read for HistoryStore<'_> {
             self.store
                 .db
                 .get_pinned_cf_opt(self.store.history_table(key), key, &self.options());
-        Ok(value.map_err(failed)?.map(|value| Box::new(value) as Value))
+        let Some(value) = value.map_err(failed)? else {
+            return Ok(None);
+        };
+        if self.needs_converting(key) {
+            return Ok(Some(Box::new(format1::convert(key, &value)?)));
+        }
+        Ok(Some(Box::new(value)))
     }
 
     fn scan(&self, from: &[u8], to: &[u8], visit: &mut Visit<'_>) -> Result<()> {
@@ -285,7 +296,11 @@ impl Read for HistoryStore<'_> {
             .raw_iterator_cf_opt(self.store.history_table(from), options);
         entries.seek(from);
         while let Some((key, value)) = entries.item() {
-            visit(key, value)?;
+            if self.needs_converting(key) {
+                visit(key, &format1::convert(key, value)?)?;
+            } else {
+                visit(key, value)?;
+            }
             entries.next();
         }
         entries.status().map_err(failed)

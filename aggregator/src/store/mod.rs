@@ -7,6 +7,7 @@ mod files;
 mod health;
 mod history;
 mod log;
+mod migrate;
 mod open;
 mod pinned;
 mod receipt;
@@ -48,6 +49,8 @@ pub struct Store {
     db: DB,
     /// Absent if the store is only read. It comes after `db`, so that the lock outlasts the database.
     writing: Option<Writing>,
+    /// Below [`FORMAT_VERSION`] only in a store that is open for reading and that no writer has upgraded yet.
+    format: u32,
     health: Health,
     dir: PathBuf,
     config: RwLock<StoreConfig>,

@@ -29,9 +29,9 @@ pub(super) const FOLDER: &str = "store";
 const NO_STORE: &str = "there is none; `spulse serve` or `spulse import` creates it";
 const IN_USE: &str = "another process is using it; reach a running daemon with --server";
 
-/// Raised whenever an older release could not read what a newer one writes.
-pub const FORMAT_VERSION: u32 = 1;
-const FORMAT_KEY: &str = "format";
+/// Raised whenever an older release could not read, or would lose, what a newer one writes.
+pub const FORMAT_VERSION: u32 = 2;
+pub(super) const FORMAT_KEY: &str = "format";
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Mode {
@@ -50,14 +50,21 @@ impl Store {
         if mode != Mode::Read {
             backup::clean(dir);
         }
-        Ok(Store {
+        let mut store = Store {
+            format: read_format(&db)?,
             db,
             writing,
             health: Health::default(),
             dir: dir.to_owned(),
             config: config.clone().into(),
             upkeep: history::Upkeep::default(),
-        })
+        };
+        if mode != Mode::Read {
+            store
+                .migrate()
+                .with_context(|| format!("cannot upgrade the store in {}", dir.display()))?;
+        }
+        Ok(store)
     }
 }
 
@@ -182,11 +189,16 @@ fn descriptors() -> impl IntoIterator<Item = ColumnFamilyDescriptor> {
     Table::ALL.map(|table| ColumnFamilyDescriptor::new(table.name(), table.options(&cache)))
 }
 
-fn check_format(db: &DB) -> Result<()> {
+fn read_format(db: &DB) -> Result<u32> {
+    // Only a store whose creation was cut short has none, and that is empty.
     let Some(version) = db.get(FORMAT_KEY)? else {
-        return Ok(());
+        return Ok(1);
     };
-    let version: u32 = String::from_utf8(version)?.parse()?;
+    Ok(String::from_utf8(version)?.parse()?)
+}
+
+fn check_format(db: &DB) -> Result<()> {
+    let version = read_format(db)?;
     ensure!(
         version <= FORMAT_VERSION,
         "a newer Spulse wrote it in format {version}, and this one reads up to {FORMAT_VERSION}; upgrade Spulse"

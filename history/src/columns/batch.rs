@@ -1,11 +1,9 @@
 //! Attempts in memory.
 
-use super::{
-    COLUMNS, Col, Dictionary, Row,
-    dictionary::Names,
-    row::{NAMES, source_code},
-};
-use crate::{Attempt, Error, Interval, Invalid, Result, Source, store::encode};
+use prost::Message;
+
+use super::{COLUMNS, Col, Dictionary, NAMES, Row, dictionary::Names, source_code};
+use crate::{Attempt, Error, Interval, Invalid, Result, Source, records::Intervals};
 
 /// Attempts and intervals on their way into the history or out of it. It owns their text.
 #[derive(Clone, Debug, Default)]
@@ -62,14 +60,16 @@ impl Batch {
         &self.intervals
     }
 
-    /// For sending to a daemon of the same release.
+    /// For sending to a daemon of the same release. Rows go as they lie in memory, after the ids of their columns.
     pub fn encode(&self) -> Vec<u8> {
         let names: Vec<&Names> = self
             .dictionaries
             .iter()
             .map(|dictionary| &**dictionary)
             .collect();
-        let mut bytes = encode(&(names, &self.intervals));
+        let intervals = Intervals::new(&self.intervals).encode_to_vec();
+        let mut bytes = postcard::to_stdvec(&(column_ids(), names, intervals))
+            .expect("plain data always serializes");
         bytes.reserve(self.rows.len() * size_of::<Row>());
         self.rows
             .iter()
@@ -80,14 +80,15 @@ impl Batch {
     pub fn decode(bytes: &[u8]) -> Result<Self> {
         let bad =
             || Error::Invalid("the batch is damaged, or from another release of Spulse".into());
-        let ((names, intervals), bytes): ((Vec<Names>, _), _) =
+        let ((ids, names, intervals), bytes): ((Vec<u8>, Vec<Names>, &[u8]), _) =
             postcard::take_from_bytes(bytes).map_err(|_| bad())?;
         let (rows, rest) = bytes.as_chunks::<{ COLUMNS * 4 }>();
-        if names.len() != NAMES || !rest.is_empty() {
+        if ids != column_ids() || names.len() != NAMES || !rest.is_empty() {
             return Err(bad());
         }
+        let intervals = Intervals::decode(intervals).map_err(|_| bad())?;
         let mut batch = Self {
-            intervals,
+            intervals: intervals.into_model().map_err(|_| bad())?,
             rows: Vec::with_capacity(rows.len()),
             ..Self::default()
         };
@@ -122,4 +123,8 @@ impl Batch {
             row.cap_runaway();
         }
     }
+}
+
+fn column_ids() -> Vec<u8> {
+    Col::ALL.iter().map(|col| col.id()).collect()
 }

@@ -1,31 +1,28 @@
 //! Up to 65,536 attempts of one cluster, sorted by submission, with one value in the store for each column.
 //!
-//! Each block has its own dictionaries, so no table of all names is ever held in memory.
-
-use serde::{Deserialize, Serialize};
+//! Each block has its own dictionaries, so no table of all names is ever held in memory. A column that
+//! did not exist when a block was written reads as all 0, which means unknown.
 
 use super::{
-    Batch, Buffers, CHUNK, COLUMNS, Col, Cursor, Row, SUMMED, Summary, VECTOR,
+    Batch, Buffers, CHUNK, COLUMNS, Col, Cursor, NAMES, Row, SUMMED, Summary, VECTOR,
     dictionary::Names,
     flag,
     packing::{self, Packer},
-    row::NAMES,
+    parts::Part,
 };
 use crate::{
     Error, Period, Result,
-    store::{Changes, Read, Space, Value, encode},
+    records::{self, ColumnRange},
+    store::{Changes, Read, Value},
 };
 
 pub const BLOCK_ROWS: usize = 1 << 16;
-
-/// A block's parts are its columns, then their dictionaries, then its summaries.
-const SUMMARIES: usize = COLUMNS + NAMES;
 
 /// Shorter dictionaries are not worth the time that a report would spend decompressing them.
 const COMPRESS_NAMES_FROM: usize = 1 << 15;
 
 /// What is known of a block without reading it. Only `dead` changes once it is written.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Block {
     pub number: u64,
     pub cluster: String,
@@ -36,13 +33,64 @@ pub struct Block {
     /// The least and greatest of all numbers by which its jobs are known.
     pub ids: (u64, u64),
     /// The least and greatest value of each column. A column in which they are equal is not stored.
-    ranges: Vec<(u32, u32)>,
+    ranges: [(u32, u32); COLUMNS],
     /// Rows that have been replaced, in order.
     pub dead: Vec<u32>,
+    /// The ids of the columns that it has summaries for.
+    summed_columns: Vec<u8>,
+    /// The ids of the totals in each summary, in their order there.
+    summed_totals: Vec<u8>,
+}
+
+impl From<records::Block> for Block {
+    fn from(record: records::Block) -> Self {
+        let mut ranges = [(0, 0); COLUMNS];
+        for range in ColumnRange::decode_all(&record.ranges) {
+            if let Some(col) = Col::with_id(range.id) {
+                ranges[col as usize] = (range.least, range.greatest);
+            }
+        }
+        Self {
+            number: record.number,
+            cluster: record.cluster,
+            rows: record.rows as usize,
+            last_time: record.last_time,
+            early_by: record.early_by,
+            ids: (record.least_id, record.greatest_id),
+            ranges,
+            dead: record.dead,
+            summed_columns: record.summed_columns,
+            summed_totals: record.summed_totals,
+        }
+    }
+}
+
+impl From<Block> for records::Block {
+    fn from(block: Block) -> Self {
+        let ranges = Col::ALL.iter().zip(block.ranges);
+        let ranges = ranges.map(|(col, (least, greatest))| ColumnRange {
+            id: col.id(),
+            least,
+            greatest,
+        });
+        Self {
+            number: block.number,
+            cluster: block.cluster,
+            rows: block.rows as u32,
+            last_time: block.last_time,
+            early_by: block.early_by,
+            least_id: block.ids.0,
+            greatest_id: block.ids.1,
+            ranges: ColumnRange::encode_all(ranges),
+            dead: block.dead,
+            summed_columns: block.summed_columns,
+            summed_totals: block.summed_totals,
+        }
+    }
 }
 
 impl Block {
-    /// Packs those rows of the batch, in that order. Unless it is `summed`, its summaries are empty.
+    /// Packs those rows of the batch, in that order. Unless it is `summed`, it has no summaries.
     pub fn write(
         number: u64,
         batch: &Batch,
@@ -104,35 +152,22 @@ impl Block {
             }
         }
 
-        let ranges = packers
-            .iter()
-            .map(|packer| (packer.min, packer.max))
-            .collect();
-        for (col, packer) in packers
-            .into_iter()
-            .enumerate()
-            .filter(|(_, packer)| packer.min < packer.max)
-        {
-            changes.push((part(number, col), Some(packer.finish())));
-        }
-        for (col, names) in names
-            .iter()
-            .enumerate()
-            .filter(|(_, names)| names.len() > 1)
-        {
-            let mut bytes = encode(names);
-            let compress = bytes.len() >= COMPRESS_NAMES_FROM;
-            if compress {
-                bytes = lz4_flex::block::compress_prepend_size(&bytes);
+        let ranges = packers.each_ref().map(|packer| (packer.min, packer.max));
+        let mut put = |part: Part, bytes| changes.push((part.key(number), Some(bytes)));
+        for (&col, packer) in Col::ALL.iter().zip(packers) {
+            if packer.min < packer.max {
+                put(Part::Values(col), packer.finish());
             }
-            bytes.push(compress.into());
-            changes.push((part(number, COLUMNS + col), Some(bytes)));
         }
-        changes.extend(
-            (SUMMARIES..)
-                .zip(summary.encode())
-                .map(|(index, bytes)| (part(number, index), Some(bytes))),
-        );
+        for (&col, names) in Col::ALL.iter().zip(&names) {
+            if names.len() > 1 {
+                put(Part::Dictionary(col), encode_names(names));
+            }
+        }
+        let summed_columns: &[Col] = if summed { &SUMMED } else { &[] };
+        for (&col, bytes) in summed_columns.iter().zip(summary.encode()) {
+            put(Part::Summary(col), bytes);
+        }
         let cluster = batch
             .name(Col::Cluster, batch.rows[order[0] as usize][Col::Cluster])
             .into();
@@ -150,20 +185,34 @@ impl Block {
             ids,
             ranges,
             dead: Vec::new(),
+            summed_columns: summed_columns.iter().map(|col| col.id()).collect(),
+            summed_totals: Summary::total_ids(),
         }
     }
 
     pub fn delete(&self, changes: &mut Changes) {
-        let columns = (0..COLUMNS).filter(|&col| self.ranges[col].0 < self.ranges[col].1);
-        let dictionaries = (0..NAMES)
-            .filter(|&col| self.ranges[col].1 > 0)
-            .map(|col| COLUMNS + col);
-        changes.extend(
-            columns
-                .chain(dictionaries)
-                .chain(SUMMARIES..SUMMARIES + SUMMED.len())
-                .map(|index| (part(self.number, index), None)),
-        );
+        let mut delete = |part: Part| changes.push((part.key(self.number), None));
+        for &col in Col::ALL {
+            let (least, greatest) = self.range(col);
+            if least < greatest {
+                delete(Part::Values(col));
+            }
+            if (col as usize) < NAMES && greatest > 0 {
+                delete(Part::Dictionary(col));
+            }
+            if self.has_summary(col) {
+                delete(Part::Summary(col));
+            }
+        }
+    }
+
+    pub fn has_summary(&self, col: Col) -> bool {
+        self.summed_columns.contains(&col.id())
+    }
+
+    /// Where its summaries have the total with that id, if they do.
+    pub fn total_position(&self, id: u8) -> Option<usize> {
+        self.summed_totals.iter().position(|&total| total == id)
     }
 
     pub fn range(&self, col: Col) -> (u32, u32) {
@@ -196,8 +245,15 @@ impl Block {
     }
 }
 
-fn part(block: u64, index: usize) -> Vec<u8> {
-    Space::Parts.key(&[block << 8 | index as u64])
+/// The last byte says whether the others are compressed.
+fn encode_names(names: &Names) -> Vec<u8> {
+    let mut bytes = postcard::to_stdvec(names).expect("plain data always serializes");
+    let compress = bytes.len() >= COMPRESS_NAMES_FROM;
+    if compress {
+        bytes = lz4_flex::block::compress_prepend_size(&bytes);
+    }
+    bytes.push(compress.into());
+    bytes
 }
 
 /// Reads a block's columns from the store as they are first needed.
@@ -255,20 +311,23 @@ impl<'a> Reader<'a> {
         if self.block.ranges[col].1 == 0 {
             return Ok(Names::default());
         }
-        Ok(match (*self.part(COLUMNS + col)?).as_ref() {
-            [bytes @ .., 0] => postcard::from_bytes(bytes)?,
-            bytes => {
-                let bytes = lz4_flex::block::decompress_size_prepended(
-                    &bytes[..bytes.len().saturating_sub(1)],
-                );
-                postcard::from_bytes(&bytes.map_err(|error| Error::Damaged(error.to_string()))?)?
-            }
-        })
+        Ok(
+            match (*self.part(Part::Dictionary(Col::ALL[col]))?).as_ref() {
+                [bytes @ .., 0] => postcard::from_bytes(bytes)?,
+                bytes => {
+                    let bytes = lz4_flex::block::decompress_size_prepended(
+                        &bytes[..bytes.len().saturating_sub(1)],
+                    );
+                    postcard::from_bytes(
+                        &bytes.map_err(|error| Error::Damaged(error.to_string()))?,
+                    )?
+                }
+            },
+        )
     }
 
-    /// The summary of the column at that position in [`SUMMED`].
-    pub fn summary(&self, position: usize) -> Result<Value<'a>> {
-        self.part(SUMMARIES + position)
+    pub fn summary(&self, col: Col) -> Result<Value<'a>> {
+        self.part(Part::Summary(col))
     }
 
     /// Adds whole rows to a batch. They must be in order.
@@ -301,15 +360,15 @@ impl<'a> Reader<'a> {
     fn column(&mut self, col: usize) -> Result<Option<&[u8]>> {
         let (min, max) = self.block.ranges[col];
         if min < max && self.columns[col].is_none() {
-            self.columns[col] = Some(self.part(col)?);
+            self.columns[col] = Some(self.part(Part::Values(Col::ALL[col]))?);
         }
         Ok(self.columns[col].as_ref().map(|value| (**value).as_ref()))
     }
 
-    fn part(&self, index: usize) -> Result<Value<'a>> {
+    fn part(&self, part: Part) -> Result<Value<'a>> {
         let number = self.block.number;
         self.store
-            .get(&part(number, index))?
-            .ok_or_else(|| Error::Damaged(format!("block {number} lacks part {index}")))
+            .get(&part.key(number))?
+            .ok_or_else(|| Error::Damaged(format!("block {number} lacks {part:?}")))
     }
 }

@@ -18,9 +18,9 @@ impl Default for Buffers {
 pub struct Cursor<'a, 'b> {
     buffers: &'a mut Buffers,
     reader: Option<&'a mut Reader<'b>>,
-    unpacked: u64,
+    unpacked: [bool; COLUMNS],
     /// The rows that it has been narrowed to, and the columns that hold only those so far.
-    kept: Option<(&'a [u16], u64)>,
+    kept: Option<(&'a [u16], [bool; COLUMNS])>,
     /// The block's row at which it starts.
     pub start: usize,
     pub len: usize,
@@ -32,7 +32,7 @@ impl<'a, 'b> Cursor<'a, 'b> {
         Self {
             buffers,
             reader: Some(reader),
-            unpacked: 0,
+            unpacked: [false; COLUMNS],
             kept: None,
             start,
             len,
@@ -44,7 +44,7 @@ impl<'a, 'b> Cursor<'a, 'b> {
         Self {
             buffers,
             reader: None,
-            unpacked: 0,
+            unpacked: [false; COLUMNS],
             kept: None,
             start,
             len,
@@ -53,7 +53,7 @@ impl<'a, 'b> Cursor<'a, 'b> {
 
     /// From now on it has only those rows, side by side, so that no later step pays for the others. Once only.
     pub fn narrow(&mut self, rows: &'a [u16]) {
-        (self.kept, self.len) = (Some((rows, 0)), rows.len());
+        (self.kept, self.len) = (Some((rows, [false; COLUMNS])), rows.len());
     }
 
     /// The block's row at that position.
@@ -61,6 +61,7 @@ impl<'a, 'b> Cursor<'a, 'b> {
         self.start
             + self
                 .kept
+                .as_ref()
                 .map_or(position, |(rows, _)| rows[position].into())
     }
 
@@ -78,23 +79,15 @@ impl<'a, 'b> Cursor<'a, 'b> {
 
     fn load(&mut self, col: usize) -> Result<()> {
         let values = &mut self.buffers.0[col];
-        if let Some(reader) = self
-            .reader
-            .as_mut()
-            .filter(|_| self.unpacked & 1 << col == 0)
-        {
+        if let Some(reader) = self.reader.as_mut().filter(|_| !self.unpacked[col]) {
             reader.unpack(col, self.start / CHUNK, values.as_chunks_mut().0)?;
-            self.unpacked |= 1 << col;
+            self.unpacked[col] = true;
         }
-        if let Some((rows, narrowed)) = self
-            .kept
-            .as_mut()
-            .filter(|(_, narrowed)| narrowed & 1 << col == 0)
-        {
+        if let Some((rows, narrowed)) = self.kept.as_mut().filter(|(_, narrowed)| !narrowed[col]) {
             for (to, &from) in (0..VECTOR).zip(*rows) {
                 values[to] = values[from as usize % VECTOR];
             }
-            *narrowed |= 1 << col;
+            narrowed[col] = true;
         }
         Ok(())
     }

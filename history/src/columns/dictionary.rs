@@ -14,6 +14,8 @@ pub struct Names {
     ends: Vec<u32>,
 }
 
+/// The layout of a dictionary in a block, which never changes: all names as one text, and then the length of each.
+///
 /// Lengths are smaller than offsets, and compress better.
 #[derive(Serialize, Deserialize)]
 struct Stored(String, Vec<u32>);

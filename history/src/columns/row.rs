@@ -1,71 +1,14 @@
 //! An attempt as a fixed number of 32-bit values.
+//!
+//! `schema/fields.rs` declares the columns, and derives the plain ones. This file packs the others by hand: times,
+//! which are stored relative to each other so that they take few bits, and the fields that are flags.
 
 use std::ops::{Index, IndexMut};
 
-use super::Dictionary;
-use crate::{Attempt, Ending, Invalid, Source, Used, Waited, model::longest_open_run};
+use super::{COLUMNS, Col, Dictionary, NAMES};
+use crate::{Attempt, Ending, Invalid, Source, Waited, model::longest_open_run, schema::Numbers};
 
-/// Unless noted, an optional value is stored plus one, with 0 for absent. A `…High` column follows its low half.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Col {
-    // Names come first, as codes, so that a column's number is also that of its dictionary.
-    Cluster,
-    Partition,
-    Qos,
-    Account,
-    Project,
-    Department,
-    Group,
-    User,
-    Wckey,
-    Reservation,
-    GpuType,
-    State,
-    Name,
-    Comment,
-    NodeList,
-    Submit,
-    Id,
-    IdHigh,
-    ArrayIndex,
-    /// From submission to the start, if there was one.
-    Wait,
-    Run,
-    /// What the time from submission to the end holds besides `Wait` and `Run`.
-    Rest,
-    /// From submission.
-    Eligible,
-    Limit,
-    Flags,
-    Exit,
-    HetOffset,
-    /// From `Id`, wrapping.
-    RawId,
-    Uid,
-    Source,
-    Cpus,
-    Nodes,
-    MilliGpus,
-    Billing,
-    Memory,
-    MemoryHigh,
-    CpuUsed,
-    CpuUsedHigh,
-    MemoryUsed,
-    MemoryUsedHigh,
-    GpuUsed,
-    GpuUsedHigh,
-    WaitHeld,
-    WaitDependency,
-    WaitLimit,
-    WaitPriority,
-    WaitResources,
-}
-
-pub const NAMES: usize = Col::Submit as usize;
-pub const COLUMNS: usize = Col::WaitResources as usize + 1;
-
-/// The bits of [`Col::Flags`]. The rarest are highest, as they cost nothing in a chunk that lacks them.
+/// The bits of [`Col::Flags`], which are stored and so never change. The rarest are highest, as they cost nothing in a chunk that lacks them.
 pub mod flag {
     pub const SUCCEEDED: u32 = 1;
     pub const BACKFILLED: u32 = 1 << 1;
@@ -108,17 +51,36 @@ impl IndexMut<Col> for Row {
     }
 }
 
-pub fn source_code(source: Source) -> u32 {
-    match source {
-        Source::Controller => 0,
-        Source::Node => 1,
-        Source::Import(number) => number.saturating_add(2),
+/// The longest start of a text that has at most that many bytes.
+fn cut(text: &str, most_bytes: usize) -> &str {
+    if text.len() <= most_bytes {
+        return text;
     }
+    let end = (0..=most_bytes).rfind(|&end| text.is_char_boundary(end));
+    &text[..end.unwrap_or(0)]
 }
 
 impl Row {
     /// Negative waits and durations become 0.
     pub fn new(a: &Attempt, dictionaries: &mut [Dictionary; NAMES]) -> Result<Self, Invalid> {
+        let mut row = Self::without_texts(a)?;
+        for (col, text) in Self::texts_of(a).into_iter().enumerate() {
+            row.0[col] = dictionaries[col].intern(text);
+        }
+        Ok(row)
+    }
+
+    /// The text of each text column, as much of it as is stored.
+    #[inline]
+    pub fn texts_of<'a>(a: &Attempt<'a>) -> [&'a str; NAMES] {
+        let mut texts = a.texts().map(|text| cut(text, MAX_TEXT_BYTES));
+        texts[Col::NodeList as usize] = cut(a.node_list, MAX_NODE_LIST_BYTES);
+        texts
+    }
+
+    /// The row with 0 in its text columns.
+    #[inline]
+    pub fn without_texts(a: &Attempt) -> Result<Self, Invalid> {
         let submit = a.key().submit_time;
         let begin = a.start_time.unwrap_or(submit);
         if submit < 0 || begin.max(a.end_time) >= END_OF_TIME {
@@ -133,72 +95,27 @@ impl Row {
         let rest = span - run;
 
         let mut row = Self([0; COLUMNS]);
-        let names = [
-            a.cluster,
-            a.partition,
-            a.qos,
-            a.account,
-            a.project,
-            a.department,
-            a.group,
-            a.user,
-            a.wckey,
-            a.reservation,
-            a.gpu_type,
-            a.state,
-            a.name,
-            a.comment,
-            a.node_list,
-        ];
-        for (col, (mut name, dictionary)) in names.into_iter().zip(dictionaries).enumerate() {
-            if name.len() > MAX_TEXT_BYTES {
-                let most = if col == Col::NodeList as usize {
-                    MAX_NODE_LIST_BYTES
-                } else {
-                    MAX_TEXT_BYTES
-                };
-                name = &name[..(0..=most)
-                    .rfind(|&end| name.is_char_boundary(end))
-                    .unwrap_or(0)];
-            }
-            row.0[col] = dictionary.intern(name);
-        }
+        a.write_numbers(&mut row.0);
 
-        let optional = |value: Option<u32>| value.map_or(0, |value| value.saturating_add(1));
-        let since_submit = |time: i64| (time.clamp(submit, END_OF_TIME) - submit) as u32;
+        let since_submit = |time: Option<i64>| {
+            let seconds = time.map(|time| (time.clamp(submit, END_OF_TIME) - submit) as u32);
+            seconds.to_columns()
+        };
         row[Col::Submit] = submit as u32;
-        row.set_wide(Col::Id, a.job_id);
-        row[Col::ArrayIndex] = optional(a.array_index);
-        row[Col::Wait] = optional(a.start_time.map(since_submit));
+        [row[Col::Eligible]] = since_submit(a.eligible_time);
+        [row[Col::Wait]] = since_submit(a.start_time);
         row[Col::Run] = run as u32;
         row[Col::Rest] = rest as u32;
-        row[Col::Eligible] = optional(a.eligible_time.map(since_submit));
-        row[Col::Limit] = optional(a.time_limit_seconds);
         row[Col::Exit] = u32::from(a.exit_code) | u32::from(a.signal) << 16;
-        row[Col::HetOffset] = optional(a.het_offset);
         row[Col::RawId] = a.raw_id.map_or(0, |raw| raw.wrapping_sub(a.job_id as u32));
-        row[Col::Uid] = optional(a.uid);
-        row[Col::Source] = source_code(a.source);
-        row[Col::Cpus] = a.cpus;
-        row[Col::Nodes] = a.nodes;
-        row[Col::MilliGpus] = optional(a.milli_gpus);
-        row[Col::Billing] = optional(a.billing);
-        for (col, value) in [
-            (Col::Memory, a.memory_mib),
-            (Col::CpuUsed, a.used.cpu_ms),
-            (Col::MemoryUsed, a.used.peak_memory_mib),
-            (Col::GpuUsed, a.used.gpu_ms),
-        ] {
-            row.set_wide(col, value.map_or(0, |value| value.saturating_add(1)));
-        }
-        if let Some(w) = a.waited {
-            row.0[Col::WaitHeld as usize..].copy_from_slice(&[
-                w.held,
-                w.dependency,
-                w.limit,
-                w.priority,
-                w.resources,
-            ]);
+        if let Some(waited) = a.waited {
+            Waited {
+                held: row[Col::WaitHeld],
+                dependency: row[Col::WaitDependency],
+                limit: row[Col::WaitLimit],
+                priority: row[Col::WaitPriority],
+                resources: row[Col::WaitResources],
+            } = waited;
         }
         let flags = [
             (flag::SUCCEEDED, a.succeeded()),
@@ -228,16 +145,11 @@ impl Row {
     }
 
     pub fn attempt<'a>(&self, dictionaries: &'a [Dictionary; NAMES]) -> Attempt<'a> {
-        let name = |col: Col| dictionaries[col as usize].get(self[col]);
+        let text = |col: Col| dictionaries[col as usize].get(self[col]);
         let optional = |col: Col| self[col].checked_sub(1);
-        let wide = |col: Col| self.wide(col).checked_sub(1);
         let submit = i64::from(self[Col::Submit]);
         let start_time = optional(Col::Wait).map(|wait| submit + i64::from(wait));
         Attempt {
-            cluster: name(Col::Cluster),
-            job_id: self.wide(Col::Id),
-            array_index: optional(Col::ArrayIndex),
-            het_offset: optional(Col::HetOffset),
             raw_id: self.raw_id(),
             submit_time: (!self.has(flag::NO_SUBMIT)).then_some(submit),
             eligible_time: optional(Col::Eligible).map(|delay| submit + i64::from(delay)),
@@ -249,8 +161,6 @@ impl Row {
                 _ => Ending::Recorded,
             },
             suspended_seconds: start_time.map_or(0, |_| self[Col::Rest]),
-            time_limit_seconds: optional(Col::Limit),
-            state: name(Col::State),
             exit_code: self[Col::Exit] as u16,
             signal: (self[Col::Exit] >> 16) as u8,
             continues: self.has(flag::CONTINUES),
@@ -258,16 +168,6 @@ impl Row {
             backfilled: self
                 .has(flag::BACKFILL_KNOWN)
                 .then(|| self.has(flag::BACKFILLED)),
-            cpus: self[Col::Cpus],
-            nodes: self[Col::Nodes],
-            milli_gpus: optional(Col::MilliGpus),
-            memory_mib: wide(Col::Memory),
-            billing: optional(Col::Billing),
-            used: Used {
-                cpu_ms: wide(Col::CpuUsed),
-                peak_memory_mib: wide(Col::MemoryUsed),
-                gpu_ms: wide(Col::GpuUsed),
-            },
             waited: self.has(flag::WAITED_KNOWN).then(|| Waited {
                 held: self[Col::WaitHeld],
                 dependency: self[Col::WaitDependency],
@@ -275,34 +175,12 @@ impl Row {
                 priority: self[Col::WaitPriority],
                 resources: self[Col::WaitResources],
             }),
-            partition: name(Col::Partition),
-            qos: name(Col::Qos),
-            account: name(Col::Account),
-            project: name(Col::Project),
-            department: name(Col::Department),
-            group: name(Col::Group),
-            user: name(Col::User),
-            uid: optional(Col::Uid),
-            wckey: name(Col::Wckey),
-            reservation: name(Col::Reservation),
-            gpu_type: name(Col::GpuType),
-            name: name(Col::Name),
-            comment: name(Col::Comment),
-            node_list: name(Col::NodeList),
-            source: self.source(),
-        }
-    }
-
-    fn source(&self) -> Source {
-        match self[Col::Source] {
-            0 => Source::Controller,
-            1 => Source::Node,
-            code => Source::Import(code - 2),
+            ..Attempt::read_columns(&self.0, text)
         }
     }
 
     pub fn import(&self) -> Option<u32> {
-        self.source().import()
+        Source::from_columns([self[Col::Source]]).import()
     }
 
     pub fn raw_id(&self) -> Option<u32> {
@@ -313,7 +191,7 @@ impl Row {
     /// Takes the id and array index of that submission, and keeps its own id.
     pub fn set_job(&mut self, submission: u128) {
         let raw_id = self.raw_id();
-        self.set_wide(Col::Id, (submission >> 32) as u64);
+        [self[Col::Id], self[Col::IdHigh]] = ((submission >> 32) as u64).to_columns();
         self[Col::ArrayIndex] = submission as u32;
         self[Col::RawId] = raw_id.map_or(0, |raw| raw.wrapping_sub(self[Col::Id]));
         self[Col::Flags] &= !flag::OWN_ID_ONLY;
@@ -363,12 +241,8 @@ impl Row {
             .fold(0, |key, value| key << 32 | u128::from(value))
     }
 
+    /// A 64-bit value, given the first of its two columns.
     pub fn wide(&self, low: Col) -> u64 {
         u64::from(self[low]) | u64::from(self.0[low as usize + 1]) << 32
-    }
-
-    fn set_wide(&mut self, low: Col, value: u64) {
-        self[low] = value as u32;
-        self.0[low as usize + 1] = (value >> 32) as u32;
     }
 }

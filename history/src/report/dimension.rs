@@ -3,6 +3,7 @@
 use crate::{
     Error, Period, Result, Site, Unit,
     columns::{Col, Cursor, Names, Reader, VECTOR, flag},
+    schema::{Privacy, TEXT_FIELDS},
     site::{Application, Level},
 };
 
@@ -44,21 +45,8 @@ pub enum Field {
     Backfilled,
 }
 
-const FIELDS: [(&str, Field); 20] = [
-    ("cluster", Field::Name(Col::Cluster)),
-    ("partition", Field::Name(Col::Partition)),
-    ("qos", Field::Name(Col::Qos)),
-    ("account", Field::Name(Col::Account)),
-    ("project", Field::Name(Col::Project)),
-    ("department", Field::Name(Col::Department)),
-    ("group", Field::Name(Col::Group)),
-    ("user", Field::Name(Col::User)),
-    ("wckey", Field::Name(Col::Wckey)),
-    ("state", Field::Name(Col::State)),
-    ("reservation", Field::Name(Col::Reservation)),
-    ("gpu_type", Field::Name(Col::GpuType)),
-    ("name", Field::Name(Col::Name)),
-    ("comment", Field::Name(Col::Comment)),
+/// The fields whose values are fixed ranges of an attempt's numbers.
+const BUCKETED: [(&str, Field); 6] = [
     ("size", Field::Size),
     ("nodes", Field::Nodes),
     ("gpus", Field::Gpus),
@@ -68,12 +56,20 @@ const FIELDS: [(&str, Field); 20] = [
 ];
 
 impl Field {
+    /// Each with its name: the text fields that are declared as dimensions, and then the others.
+    fn all() -> impl Iterator<Item = (&'static str, Self)> {
+        let texts = Col::BY_ID
+            .into_iter()
+            .filter_map(|col| TEXT_FIELDS.get(col as usize))
+            .filter(|field| field.is_dimension);
+        texts
+            .map(|field| (field.name, Self::Name(field.col)))
+            .chain(BUCKETED)
+    }
+
     fn named(name: &str) -> Option<Self> {
         let name = if name == "queue" { "partition" } else { name };
-        FIELDS
-            .iter()
-            .find(|(known, _)| *known == name)
-            .map(|(_, field)| *field)
+        Self::all().find_map(|(known, field)| (known == name).then_some(field))
     }
 
     /// Its values in order, if they are fixed.
@@ -154,14 +150,7 @@ impl Attribute<'_> {
 
     /// Whether its values say who ran a job, or which job it was.
     pub fn is_personal(&self) -> bool {
-        let shared = [
-            Col::Cluster,
-            Col::Partition,
-            Col::Qos,
-            Col::State,
-            Col::GpuType,
-        ];
-        matches!(self.field, Field::Name(col) if !shared.contains(&col))
+        matches!(self.field, Field::Name(col) if TEXT_FIELDS[col as usize].privacy == Privacy::Personal)
     }
 
     /// The periods at whose ends its meaning changes.
@@ -270,9 +259,8 @@ impl<'a> Dimension<'a> {
 
 /// The names of all of a site's dimensions.
 pub fn dimensions(site: &Site) -> Vec<&str> {
-    let mut names: Vec<&str> = FIELDS
-        .iter()
-        .map(|(name, _)| *name)
+    let mut names: Vec<&str> = Field::all()
+        .map(|(name, _)| name)
         .chain(["application"])
         .collect();
     for name in site

@@ -40,15 +40,15 @@ pub(crate) enum Tally {
 }
 
 impl Tally {
-    /// Where a block's summary has what it needs, if it does.
-    pub fn in_summary(self) -> Option<usize> {
+    /// The id of the total in a block's summary that has what it needs, if there is one.
+    pub fn in_summary(self) -> Option<u8> {
         let fold = match self {
             Self::Sum(..) | Self::Active(_) => Fold::Sum,
             Self::Least(..) | Self::First(_) => Fold::Least,
             Self::Most(..) => Fold::Most,
             Self::Spread(..) | Self::Cost | Self::Unpriced | Self::Rows(..) => return None,
         };
-        Summary::position(fold, self.input().1)
+        Summary::total_id(fold, self.input().1)
     }
 
     pub fn needs_prices(self) -> bool {

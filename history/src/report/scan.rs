@@ -78,6 +78,11 @@ fn cores() -> usize {
     })
 }
 
+/// Where a block's summaries have the total that a tally needs. A block from before that total existed has none.
+fn total_position(tally: Tally, part: &Part) -> Option<usize> {
+    part.block.total_position(tally.in_summary()?)
+}
+
 /// One thread's totals.
 pub struct Worker<'a> {
     plan: &'a Plan<'a>,
@@ -145,9 +150,7 @@ impl<'a> Worker<'a> {
     /// The summary that has all that a tally needs.
     fn summary_for(&self, index: usize, part: &Part) -> Option<usize> {
         let plan = self.plan;
-        plan.tallies[index]
-            .in_summary()
-            .filter(|_| plan.job.is_none())?;
+        total_position(plan.tallies[index], part).filter(|_| plan.job.is_none())?;
         if !part.summed || !part.block.dead.is_empty() || matches!(part.access, Access::Own { .. })
         {
             return None;
@@ -163,7 +166,7 @@ impl<'a> Worker<'a> {
         let field = fields.next().unwrap_or(Field::Name(SUMMED[0]));
         SUMMED
             .iter()
-            .position(|&col| Field::Name(col) == field)
+            .position(|&col| Field::Name(col) == field && part.block.has_summary(col))
             .filter(|_| fields.all(|other| other == field))
     }
 
@@ -205,11 +208,11 @@ impl<'a> Worker<'a> {
             .map(translator)
             .collect::<Result<Vec<_>>>()?;
         let stored = summary
-            .map(|position| reader.summary(position))
+            .map(|position| reader.summary(SUMMED[position]))
             .transpose()?;
         let jobs = tallies.iter().map(|&index| {
             let tally = plan.tallies[index];
-            let summed = stored.as_ref().zip(tally.in_summary());
+            let summed = stored.as_ref().zip(total_position(tally, part));
             Ok(Job {
                 index,
                 tally,

@@ -9,7 +9,10 @@ use std::{
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
 
 use super::{NO_NODES, Or, breaks, is_gpu_type, is_state};
-use crate::{Attempt, Ending, Waited};
+use crate::{
+    Attempt, Ending, Waited,
+    schema::{Col, TEXT_FIELDS},
+};
 
 const PREFIX: &str = ",spulse/";
 /// The last item, which says that the row and the others are all there is to know.
@@ -23,36 +26,33 @@ const ESCAPED: &AsciiSet = &CONTROLS
     .add(b'|')
     .add(b'"');
 
-/// Each text with its key, and whether its column reads back the same.
-fn texts<'a, 'b>(a: &'b mut Attempt<'a>) -> [(&'static str, bool, &'b mut &'a str); 15] {
+/// The texts that XDMoD has a column for, each with whether that column reads back the same.
+fn texts_with_columns(a: &Attempt) -> [(Col, bool); 10] {
     let is_word = |text: &str| !text.contains(breaks) && text.trim_ascii().len() == text.len();
     let has_gpus = a.milli_gpus >= Some(1000);
     let shows_nodes = a.start_time.is_some() && is_word(a.node_list) && a.node_list != NO_NODES;
+    let shows_gpu_type = has_gpus && is_gpu_type(a.gpu_type);
     [
-        ("cluster", is_word(a.cluster), &mut a.cluster),
-        ("partition", is_word(a.partition), &mut a.partition),
-        ("qos", is_word(a.qos), &mut a.qos),
-        ("account", is_word(a.account), &mut a.account),
-        ("group", is_word(a.group), &mut a.group),
-        ("user", is_word(a.user) && !a.user.is_empty(), &mut a.user),
-        ("name", is_word(a.name), &mut a.name),
-        ("state", is_state(a.state), &mut a.state),
-        (
-            "nodes",
-            shows_nodes || a.node_list.is_empty(),
-            &mut a.node_list,
-        ),
-        (
-            "gpu_type",
-            a.gpu_type.is_empty() || has_gpus && is_gpu_type(a.gpu_type),
-            &mut a.gpu_type,
-        ),
-        ("project", a.project.is_empty(), &mut a.project),
-        ("department", a.department.is_empty(), &mut a.department),
-        ("wckey", a.wckey.is_empty(), &mut a.wckey),
-        ("reservation", a.reservation.is_empty(), &mut a.reservation),
-        ("comment", a.comment.is_empty(), &mut a.comment),
+        (Col::Cluster, is_word(a.cluster)),
+        (Col::Partition, is_word(a.partition)),
+        (Col::Qos, is_word(a.qos)),
+        (Col::Account, is_word(a.account)),
+        (Col::Group, is_word(a.group)),
+        (Col::User, is_word(a.user) && !a.user.is_empty()),
+        (Col::Name, is_word(a.name)),
+        (Col::State, is_state(a.state)),
+        (Col::NodeList, shows_nodes || a.node_list.is_empty()),
+        (Col::GpuType, shows_gpu_type || a.gpu_type.is_empty()),
     ]
+}
+
+/// The key of a text's item.
+fn text_key(col: Col) -> &'static str {
+    if col == Col::NodeList {
+        "nodes"
+    } else {
+        TEXT_FIELDS[col as usize].name
+    }
 }
 
 pub fn write(out: &mut String, a: &Attempt) -> fmt::Result {
@@ -63,8 +63,14 @@ pub fn write(out: &mut String, a: &Attempt) -> fmt::Result {
             Ok(())
         }
     };
-    for (key, is_shown, text) in texts(&mut { *a }) {
-        item(key, !is_shown, &utf8_percent_encode(text, ESCAPED))?;
+    let (texts, with_columns) = (a.texts(), texts_with_columns(a));
+    let escaped = |col: Col| utf8_percent_encode(texts[col as usize], ESCAPED);
+    for (col, is_shown) in with_columns {
+        item(text_key(col), !is_shown, &escaped(col))?;
+    }
+    for (field, text) in TEXT_FIELDS.iter().zip(texts) {
+        let is_needed = !text.is_empty() && with_columns.iter().all(|(col, _)| *col != field.col);
+        item(text_key(field.col), is_needed, &escaped(field.col))?;
     }
     let is_open = a.ending == Ending::Open;
     item(
@@ -179,7 +185,12 @@ fn set<'a>(a: &mut Attempt<'a>, key: &str, value: &'a str) -> Option<()> {
                 resources,
             });
         }
-        _ => *texts(a).into_iter().find(|(known, ..)| *known == key)?.2 = value,
+        _ => {
+            let field = TEXT_FIELDS
+                .iter()
+                .find(|field| text_key(field.col) == key)?;
+            a.set_text(field.col, value);
+        }
     }
     Some(())
 }

@@ -1,6 +1,6 @@
 //! What a log's reader knew of unfinished jobs when it stopped, kept for the import of the next log.
 
-use serde::{Deserialize, Serialize};
+use prost::Message;
 
 use crate::{
     Changes, Read, Result, Store,
@@ -10,12 +10,15 @@ use crate::{
 /// Enough for two days of hourly imports of a file that is still growing.
 const KEPT: usize = 64;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Eq, Message)]
 pub struct CarryOver {
+    #[prost(string, tag = "1")]
     pub cluster: String,
     /// That of the last record read, on the log's own clock.
+    #[prost(int64, tag = "2")]
     pub time: i64,
     /// Only the reader knows what they mean.
+    #[prost(bytes = "vec", tag = "3")]
     pub bytes: Vec<u8>,
 }
 
@@ -73,8 +76,9 @@ pub fn rename(store: &dyn Read, from: &str, to: &str) -> Result<Changes> {
 fn stored(store: &dyn Read, cluster: &str) -> Result<Vec<(Vec<u8>, CarryOver)>> {
     let mut all = Vec::new();
     Space::CarryOver.scan(store, &mut |key, value| {
-        if postcard::from_bytes::<&str>(value)? == cluster {
-            all.push((key.to_vec(), postcard::from_bytes(value)?));
+        let carried = CarryOver::decode(value)?;
+        if carried.cluster == cluster {
+            all.push((key.to_vec(), carried));
         }
         Ok(())
     })?;

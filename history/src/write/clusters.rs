@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use serde::{Deserialize, Serialize};
+use prost::Message;
 
 use super::{
     Add, Import, carry, intervals,
@@ -26,9 +26,11 @@ pub mod unnamed {
     pub(super) const ALL: [&str; 4] = [SLURM, PBS, GRID_ENGINE, SWF];
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Eq, Message)]
 pub struct Renaming {
+    #[prost(string, tag = "1")]
     pub from: String,
+    #[prost(string, tag = "2")]
     pub to: String,
 }
 

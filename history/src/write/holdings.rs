@@ -2,10 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
-
 /// The keys are import numbers, in order.
-#[derive(Serialize, Deserialize)]
 pub struct Holdings<T>(pub BTreeMap<Vec<u32>, Vec<T>>);
 
 impl<T> Default for Holdings<T> {

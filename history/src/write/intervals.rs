@@ -5,6 +5,7 @@ use foldhash::{HashMap, HashSet};
 use super::{Outcome, Undone, holdings::Holdings};
 use crate::{
     Changes, Condition, Interval, Read, Result,
+    records::{self, ImportedIntervals, IntervalGroup, Intervals},
     store::{Space, encode, load},
 };
 
@@ -14,11 +15,28 @@ fn rank(interval: &Interval) -> (bool, i64) {
 }
 
 fn read(store: &dyn Read) -> Result<Holdings<Interval>> {
-    Ok(load(store, &Space::Outages.key(&[]))?.unwrap_or_default())
+    let stored: ImportedIntervals = load(store, &Space::Outages.key(&[]))?.unwrap_or_default();
+    let mut holdings = Holdings::default();
+    for group in stored.groups {
+        holdings.insert(group.imports, group.intervals.into_model()?);
+    }
+    Ok(holdings)
 }
 
 fn write(holdings: &Holdings<Interval>) -> Changes {
-    vec![(Space::Outages.key(&[]), Some(encode(holdings)))]
+    let groups = holdings.0.iter().map(|(imports, intervals)| IntervalGroup {
+        imports: imports.clone(),
+        intervals: Intervals::new(intervals),
+    });
+    let stored = ImportedIntervals {
+        groups: groups.collect(),
+    };
+    vec![(Space::Outages.key(&[]), Some(encode(&stored)))]
+}
+
+/// An interval as something that can be hashed, which its floating-point numbers cannot.
+fn bytes_of(interval: &Interval) -> Vec<u8> {
+    encode(&records::Interval::new(interval))
 }
 
 /// A cluster has one size at a time, and a node one outage.
@@ -90,14 +108,14 @@ pub fn add(
     }
     let mut new: HashMap<_, _> = intervals
         .iter()
-        .map(|interval| (encode(interval), interval))
+        .map(|interval| (bytes_of(interval), interval))
         .collect();
-    holdings.share(import, |_, old| new.remove(&encode(old)).is_some());
+    holdings.share(import, |_, old| new.remove(&bytes_of(old)).is_some());
     holdings.insert(
         vec![import],
         intervals
             .iter()
-            .filter_map(|each| new.remove(&encode(each)).cloned())
+            .filter_map(|each| new.remove(&bytes_of(each)).cloned())
             .collect(),
     );
     Ok(write(&holdings))

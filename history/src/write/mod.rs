@@ -5,6 +5,7 @@ mod clusters;
 mod holdings;
 mod intervals;
 mod link;
+mod recent;
 mod remove;
 mod repeats;
 mod resolve;
@@ -14,23 +15,24 @@ mod shift;
 mod tasks;
 mod usage;
 
-use std::{collections::BTreeSet, hash::BuildHasher};
+use std::collections::BTreeSet;
 
 pub use carry::CarryOver;
 pub use clusters::{Renaming, match_clusters, name_after_live, unnamed, unnamed_until};
-use foldhash::quality::FixedState;
 pub(crate) use intervals::imported_intervals;
+use prost::Message;
+pub(crate) use recent::{encode_recent, read_recent};
+pub use recent::{is_from_controller, recent_entry};
 pub(crate) use remove::expired_before;
 pub use remove::{Undone, expire, undo};
 use repeats::Repeats;
 pub(crate) use resolve::resolve;
 use resolve::{Originals, merge};
-use serde::{Deserialize, Serialize};
 pub(crate) use shelf::{Edit, Shelf};
 pub use usage::{attempts_numbered, remove_from_nodes};
 
 use crate::{
-    Attempt, Batch, Changes, Error, Read, Result, Source, Store,
+    Batch, Changes, Error, Read, Result, Source, Store,
     columns::Col,
     store::{Space, encode, load},
 };
@@ -39,12 +41,15 @@ use crate::{
 pub const SEAL_FROM: usize = 1024;
 
 /// What became of some attempts and intervals.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Eq, Message)]
 pub struct Outcome {
+    #[prost(uint64, tag = "1")]
     pub added: u64,
     /// Told us nothing new.
+    #[prost(uint64, tag = "2")]
     pub known: u64,
     /// Replaced or completed a stored record.
+    #[prost(uint64, tag = "3")]
     pub updated: u64,
 }
 
@@ -56,16 +61,22 @@ impl std::ops::AddAssign for Outcome {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Eq, Message)]
 pub struct Import {
     /// From 1. An undone import keeps its number.
+    #[prost(uint32, tag = "1")]
     pub number: u32,
+    #[prost(string, tag = "2")]
     pub label: String,
+    #[prost(int64, tag = "3")]
     pub time: i64,
+    #[prost(message, required, tag = "4")]
     pub outcome: Outcome,
+    #[prost(bool, tag = "5")]
     pub undone: bool,
     /// The clusters that got their names from it.
-    renamed: Vec<Renaming>,
+    #[prost(message, repeated, tag = "6")]
+    pub(crate) renamed: Vec<Renaming>,
 }
 
 impl Import {
@@ -206,40 +217,6 @@ pub fn add(store: &impl Store, mut batch: Batch, add: Add) -> Result<Outcome> {
     Ok(outcome)
 }
 
-/// The key and value that record a live attempt. Storing them needs no read and no turn as the writer,
-/// may be repeated, and shows in reports at once.
-pub fn recent_entry(attempt: &Attempt) -> (Vec<u8>, Vec<u8>) {
-    let value = encode(attempt);
-    let hash = |seed| FixedState::with_seed(seed).hash_one(&value);
-    (
-        Space::Recent.key(&[attempt.end_time as u64, hash(1), hash(2)]),
-        value,
-    )
-}
-
-/// Whether a controller has already reported that attempt's end.
-pub fn is_from_controller(store: &dyn Read, attempt: &Attempt) -> Result<bool> {
-    let is_it = |other: Attempt| other.key() == attempt.key() && other.source == Source::Controller;
-    let (mut found, end) = (false, attempt.end_time as u64);
-    store.scan(
-        &Space::Recent.key(&[end]),
-        &Space::Recent.key(&[end.saturating_add(1)]),
-        &mut |_, value| {
-            found |= is_it(postcard::from_bytes(value)?);
-            Ok(())
-        },
-    )?;
-    let (mut batch, mut stored) = (Batch::default(), Batch::default());
-    if !found && batch.push(attempt).is_ok() {
-        Shelf::open(store, Space::Blocks)?.find(
-            attempt.cluster,
-            &shelf::sort(&batch, 0..1).concat(),
-            &mut stored,
-        )?;
-    }
-    Ok(found || stored.attempts().any(is_it))
-}
-
 /// Moves recent attempts into blocks.
 pub fn seal(store: &impl Store) -> Result<()> {
     clusters::resume(store)?;
@@ -261,19 +238,6 @@ pub fn seal(store: &impl Store) -> Result<()> {
         resolution,
     )?);
     store.commit(deletions)
-}
-
-pub(crate) fn read_recent(
-    store: &dyn Read,
-    into: &mut Batch,
-    mut seen: impl FnMut(&[u8]),
-) -> Result<()> {
-    Space::Recent.scan(store, &mut |key, value| {
-        // An attempt from before 1970 belongs to no period, and must not stop the others from being read.
-        into.push(&postcard::from_bytes(value)?).ok();
-        seen(key);
-        Ok(())
-    })
 }
 
 fn save(

@@ -5,7 +5,6 @@
 use std::{collections::BTreeSet, mem};
 
 use foldhash::HashMap;
-use serde::{Deserialize, Serialize};
 
 use super::{
     holdings::Holdings,
@@ -14,7 +13,8 @@ use super::{
 };
 use crate::{
     Attempt, Batch, Changes, Read, Result, Source,
-    columns::{Col, Row, flag, source_code},
+    columns::{Col, NAMES, Row, flag, source_code},
+    records::{self, RepeatGroup},
     store::{Space, encode, load},
 };
 
@@ -38,31 +38,45 @@ impl Name {
             .map_or((row.wide(Col::Id), row[Col::ArrayIndex]), |id| {
                 (id.into(), 0)
             });
-        // Codes of names differ from block to block, but not in being 0.
-        let mut rest = *row;
-        rest.0[..Col::Submit as usize]
-            .iter_mut()
-            .for_each(|code| *code = u32::from(*code > 0));
-        [
-            Col::Id,
-            Col::IdHigh,
-            Col::ArrayIndex,
-            Col::RawId,
-            Col::Source,
-        ]
-        .into_iter()
-        .for_each(|col| rest[col] = 0);
-        rest[Col::Flags] &= !flag::OWN_ID_ONLY;
-        let hash = rest.0.into_iter().fold(0_u32, |hash, value| {
-            (hash.rotate_left(5) ^ value).wrapping_mul(0x9e37_79b1)
-        });
         Self {
             submit: row[Col::Submit],
             id,
             index,
-            tag: ((hash >> 16) as u16).to_le_bytes(),
+            tag: tag(row),
         }
     }
+}
+
+/// The columns with ids below this are those of format 1.
+const FIRST_COLUMNS: u8 = 47;
+
+/// A short hash of a row, without its job and its source.
+///
+/// Tags are stored, so a record's tag must never change. Columns are therefore taken in the order of their ids, and one
+/// that came after format 1 counts only where it has a value.
+fn tag(row: &Row) -> [u8; 2] {
+    let mut rest = *row;
+    // Codes of names differ from block to block, but not in being 0.
+    for code in &mut rest.0[..NAMES] {
+        *code = u32::from(*code > 0);
+    }
+    for col in [
+        Col::Id,
+        Col::IdHigh,
+        Col::ArrayIndex,
+        Col::RawId,
+        Col::Source,
+    ] {
+        rest[col] = 0;
+    }
+    rest[Col::Flags] &= !flag::OWN_ID_ONLY;
+    let mut hash = 0_u32;
+    for col in Col::BY_ID {
+        if col.id() < FIRST_COLUMNS || rest[col] != 0 {
+            hash = (hash.rotate_left(5) ^ rest[col]).wrapping_mul(0x9e37_79b1);
+        }
+    }
+    ((hash >> 16) as u16).to_le_bytes()
 }
 
 /// Stored records that an import has too, each with the import that it is stored under.
@@ -176,12 +190,13 @@ impl Repeats {
                     new.iter().map(|(name, _)| *name).collect(),
                 );
             }
-            let groups: Vec<_> = holdings
-                .0
-                .into_iter()
-                .map(|(imports, names)| (imports, Packed::new(names)))
-                .collect();
-            changes.push((key(span), Some(encode(&groups))));
+            let groups = holdings.0.into_iter();
+            let stored = records::Repeats {
+                groups: groups
+                    .map(|(imports, names)| pack(imports, names))
+                    .collect(),
+            };
+            changes.push((key(span), Some(encode(&stored))));
         }
         Ok(())
     }
@@ -253,51 +268,45 @@ fn key(span: u32) -> Vec<u8> {
 }
 
 fn read(store: &dyn Read, span: u32) -> Result<Holdings<Name>> {
-    let groups: Vec<(Vec<u32>, Packed)> = load(store, &key(span))?.unwrap_or_default();
-    Ok(Holdings(
-        groups
-            .into_iter()
-            .map(|(imports, packed)| (imports, packed.names()))
-            .collect(),
-    ))
+    let stored: records::Repeats = load(store, &key(span))?.unwrap_or_default();
+    Ok(Holdings(stored.groups.into_iter().map(unpack).collect()))
 }
 
-/// Sorted names as columns, the first two as steps from the name before.
-#[derive(Default, Serialize, Deserialize)]
-struct Packed(Vec<u32>, Vec<i64>, Vec<u32>, Vec<[u8; 2]>);
-
-impl Packed {
-    fn new(mut names: Vec<Name>) -> Self {
-        names.sort();
-        let (mut packed, mut submit, mut id) = (Self::default(), 0, 0);
-        for name in names {
-            packed
-                .0
-                .push(name.submit - mem::replace(&mut submit, name.submit));
-            packed.1.push(
-                name.id
-                    .wrapping_sub(mem::replace(&mut id, name.id))
-                    .cast_signed(),
-            );
-            packed.2.push(name.index);
-            packed.3.push(name.tag);
-        }
-        packed
+fn pack(imports: Vec<u32>, mut names: Vec<Name>) -> RepeatGroup {
+    names.sort();
+    let mut group = RepeatGroup {
+        imports,
+        ..RepeatGroup::default()
+    };
+    let (mut submit, mut id) = (0, 0);
+    for name in names {
+        group.submit_steps.push(name.submit - submit);
+        group.id_steps.push(name.id.wrapping_sub(id).cast_signed());
+        group.array_indexes.push(name.index);
+        group.tags.extend(name.tag);
+        (submit, id) = (name.submit, name.id);
     }
+    group
+}
 
-    fn names(self) -> Vec<Name> {
-        let (mut submit, mut id) = (0_u32, 0_u64);
-        let each = self.0.into_iter().zip(self.1).zip(self.2).zip(self.3).map(
-            |(((later, step), index), tag)| {
-                (submit, id) = (submit.wrapping_add(later), id.wrapping_add_signed(step));
-                Name {
-                    submit,
-                    id,
-                    index,
-                    tag,
-                }
-            },
-        );
-        each.collect()
+/// The group's imports, and the names of their records.
+fn unpack(group: RepeatGroup) -> (Vec<u32>, Vec<Name>) {
+    let steps = group.submit_steps.into_iter().zip(group.id_steps);
+    let rests = group
+        .array_indexes
+        .into_iter()
+        .zip(group.tags.as_chunks().0);
+    let (mut submit, mut id) = (0_u32, 0_u64);
+    let mut names = Vec::with_capacity(steps.len());
+    for ((submit_step, id_step), (index, &tag)) in steps.zip(rests) {
+        submit = submit.wrapping_add(submit_step);
+        id = id.wrapping_add_signed(id_step);
+        names.push(Name {
+            submit,
+            id,
+            index,
+            tag,
+        });
     }
+    (group.imports, names)
 }

@@ -3,6 +3,7 @@
 use crate::{
     Batch, Result,
     columns::{BLOCK_ROWS, Block, CHUNK, Col, Reader, Row},
+    records,
     store::{Changes, Read, Space, encode, load},
 };
 
@@ -111,7 +112,8 @@ pub struct Shelf<'a> {
 
 impl<'a> Shelf<'a> {
     pub fn open(store: &'a dyn Read, space: Space) -> Result<Self> {
-        let blocks: Vec<Block> = space.values(store)?;
+        let stored: Vec<records::Block> = space.values(store)?;
+        let blocks: Vec<Block> = stored.into_iter().map(Block::from).collect();
         Ok(Self {
             store,
             space,
@@ -276,7 +278,7 @@ impl<'a> Shelf<'a> {
             }
             edit.changes.push((
                 self.space.key(&[block.number]),
-                lives.then(|| encode(block)),
+                lives.then(|| encode(&records::Block::from(block.clone()))),
             ));
         }
         Ok(())

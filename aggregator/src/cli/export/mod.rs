@@ -1,6 +1,5 @@
 //! `spulse export`
 
-mod fields;
 mod parquet;
 
 use std::{
@@ -10,8 +9,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use fields::{FIELDS, Value};
-use spulse_history::{Batch, sacct};
+use spulse_history::{Batch, EXPORT_COLUMNS, export::Value, sacct};
 use spulse_proto::v1::ExportAttemptsRequest;
 
 use super::{
@@ -112,7 +110,7 @@ impl Writer {
             Format::Csv => {
                 let mut lines = csv::Writer::from_writer(out);
                 lines
-                    .write_record(FIELDS.iter().map(|field| field.name))
+                    .write_record(EXPORT_COLUMNS.iter().map(|field| field.name))
                     .map_err(csv_error)?;
                 Writer::Csv(lines.into())
             }
@@ -127,7 +125,7 @@ impl Writer {
         match self {
             Writer::Csv(lines) => {
                 for attempt in batch.attempts() {
-                    for field in FIELDS {
+                    for field in EXPORT_COLUMNS {
                         let written = match field.value(&attempt) {
                             Value::Text(text) => lines.write_field(&*inert(&text)),
                             Value::Whole(number) => {
@@ -142,7 +140,7 @@ impl Writer {
             }
             Writer::Jsonl(out) => {
                 for attempt in batch.attempts() {
-                    for (index, field) in FIELDS.iter().enumerate() {
+                    for (index, field) in EXPORT_COLUMNS.iter().enumerate() {
                         for part in [if index == 0 { "{\"" } else { ",\"" }, field.name, "\":"] {
                             out.write_all(part.as_bytes())?;
                         }

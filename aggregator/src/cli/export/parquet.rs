@@ -12,15 +12,13 @@ use parquet::{
     },
     schema::parser::parse_message_type,
 };
-use spulse_history::Batch;
-
-use super::fields::{FIELDS, Read};
+use spulse_history::{Batch, EXPORT_COLUMNS, export::Read};
 
 pub struct Writer<W: Write + Send>(SerializedFileWriter<W>);
 
 impl<W: Write + Send> Writer<W> {
     pub fn new(out: W) -> Result<Self> {
-        let columns = FIELDS.iter().map(|field| {
+        let columns = EXPORT_COLUMNS.iter().map(|field| {
             let (kind, meaning) = match field.read {
                 Read::Text(_) => ("binary", "(STRING)"),
                 Read::Whole(_) => ("int64", ""),
@@ -36,7 +34,7 @@ impl<W: Write + Send> Writer<W> {
         ))?;
         let mut properties = WriterProperties::builder().set_compression(Compression::SNAPPY);
         // Names are in no order, so their ranges would let a reader skip nothing.
-        for field in FIELDS
+        for field in EXPORT_COLUMNS
             .iter()
             .filter(|field| matches!(field.read, Read::Text(_)))
         {
@@ -53,7 +51,7 @@ impl<W: Write + Send> Writer<W> {
     pub fn write(&mut self, batch: &Batch) -> Result<()> {
         let attempts: Vec<_> = batch.attempts().collect();
         let mut group = self.0.next_row_group()?;
-        for field in FIELDS {
+        for field in EXPORT_COLUMNS {
             let (column, rows) = (
                 group.next_column()?.context("the schema lacks a column")?,
                 attempts.iter(),
@@ -62,7 +60,7 @@ impl<W: Write + Send> Writer<W> {
                 Read::Text(read) => {
                     // One allocation for the column, of which each value is a part.
                     let (mut text, mut ranges) = (String::new(), Vec::new());
-                    for value in rows.map(read) {
+                    for value in rows.map(read).map(Option::unwrap_or_default) {
                         ranges.push((text.len(), value.len()));
                         text.push_str(&value);
                     }
