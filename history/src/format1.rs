@@ -9,6 +9,7 @@ use std::collections::BTreeMap;
 use prost::Message;
 use serde::Deserialize;
 
+pub use crate::write::remeasure;
 use crate::{
     Attempt, CarryOver, Changes, Ending, Error, Import, Outcome, Read, Renaming, Result, Source,
     Used, Waited,
@@ -19,6 +20,8 @@ use crate::{
 };
 
 /// The changes that bring a history of format 1 to the present format. They must be made together or not at all.
+///
+/// [`remeasure`] comes after them.
 pub fn upgrade(store: &dyn Read) -> Result<Changes> {
     let mut changes = Changes::new();
     for space in Space::ALL
@@ -259,7 +262,7 @@ enum OldSource {
     Controller,
 }
 
-#[allow(clippy::needless_update, reason = "every later field is unknown")]
+/// The fields that came later are unknown.
 fn attempt(old: OldAttempt) -> Attempt {
     Attempt {
         cluster: old.cluster,

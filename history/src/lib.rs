@@ -5,8 +5,8 @@
 mod arrays;
 mod columns;
 mod error;
-pub mod gpu_types;
 pub mod format1;
+pub mod gpu_types;
 mod job_id;
 mod ledger;
 pub mod model;

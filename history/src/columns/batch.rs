@@ -120,6 +120,7 @@ impl Batch {
         for row in &mut self.rows {
             row[Col::Source] = source_code(source);
             row[Col::Flags] &= !super::flag::BLEND;
+            row[Col::Measured] = 0;
             row.cap_runaway();
         }
     }

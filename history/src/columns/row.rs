@@ -6,7 +6,11 @@
 use std::ops::{Index, IndexMut};
 
 use super::{COLUMNS, Col, Dictionary, NAMES};
-use crate::{Attempt, Ending, Invalid, Source, Waited, model::longest_open_run, schema::Numbers};
+use crate::{
+    Attempt, Ending, Invalid, Source, Waited,
+    model::longest_open_run,
+    schema::{Figures, Numbers},
+};
 
 /// The bits of [`Col::Flags`], which are stored and so never change. The rarest are highest, as they cost nothing in a chunk that lacks them.
 pub mod flag {
@@ -149,7 +153,7 @@ impl Row {
         let optional = |col: Col| self[col].checked_sub(1);
         let submit = i64::from(self[Col::Submit]);
         let start_time = optional(Col::Wait).map(|wait| submit + i64::from(wait));
-        Attempt {
+        let mut attempt = Attempt {
             raw_id: self.raw_id(),
             submit_time: (!self.has(flag::NO_SUBMIT)).then_some(submit),
             eligible_time: optional(Col::Eligible).map(|delay| submit + i64::from(delay)),
@@ -176,7 +180,18 @@ impl Row {
                 resources: self[Col::WaitResources],
             }),
             ..Attempt::read_columns(&self.0, text)
+        };
+        if self.has(flag::BLEND) {
+            // A blend says outright what nodes measured, unless format 1 made it. Then its figures may all be a log's.
+            attempt.set_measured(attempt.measured.unwrap_or(Figures::NONE));
         }
+        attempt
+    }
+
+    /// Notes that the attempt in this row was made from several sources' records.
+    pub fn mark_as_blend(&mut self, attempt: &Attempt) {
+        self[Col::Flags] |= flag::BLEND;
+        [self[Col::Measured]] = Some(attempt.measured_figures()).to_columns();
     }
 
     pub fn import(&self) -> Option<u32> {

@@ -1,7 +1,7 @@
 //! What an attempt can tell about itself, and how two records of one attempt become one.
 
 use super::{
-    Attempt,
+    Attempt, Figures,
     rules::{Merging, RawId},
 };
 use crate::model::{Ending, Key, Source};
@@ -46,8 +46,23 @@ impl<'a> Attempt<'a> {
             have_same_ending: better.ending == worse.ending,
             is_array_task: better.array_index.is_some(),
             exit_statuses: [better, worse].map(|record| (record.exit_code, record.signal)),
+            measured: [better, worse].map(Self::measured_figures),
         };
-        Self::merge_fields(better, worse, &merging)
+        let mut merged = Self::merge_fields(better, worse, &merging);
+        merged.set_measured(merged.measured_figures());
+        merged
+    }
+
+    /// The figures in `used` that compute nodes measured.
+    pub(crate) fn measured_figures(&self) -> Figures {
+        self.measured
+            .unwrap_or_else(|| Figures::implied(self.source, &self.used))
+    }
+
+    /// Leaves the field absent if the source implies these figures, so that records which mean the same are equal.
+    pub(crate) fn set_measured(&mut self, figures: Figures) {
+        let implied = Figures::implied(self.source, &self.used);
+        self.measured = (figures != implied).then_some(figures);
     }
 
     fn rank(&self) -> (Ending, bool, Source, i64) {

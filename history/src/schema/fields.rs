@@ -16,6 +16,7 @@
 use super::{
     declare::{Privacy, declare_attempt},
     export::{self, Read::*, text, thousandths, whole},
+    measured::Figures,
     numbers::Numbers,
     rules::{self, Merging, Rule},
 };
@@ -254,6 +255,12 @@ declare_attempt! {
             "peak_memory_mib" => Whole(|a| whole(a.used.peak_memory_mib)),
             "used_gpu_seconds" => Real(|a| thousandths(a.used.gpu_ms)),
         ],
+    }
+    /// The figures in `used` that compute nodes measured. It is absent unless merging has mixed theirs with a log's in a
+    /// way that `source` does not tell, so parsers and nodes leave it alone.
+    measured: Option<Figures> {
+        numbers: [Measured = 67],
+        merge: Measured,
     }
     /// Known only for jobs that the controller plugin watched.
     waited: Option<Waited> {

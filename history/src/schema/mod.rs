@@ -8,10 +8,12 @@ mod attempt;
 mod declare;
 pub mod export;
 mod fields;
+mod measured;
 mod numbers;
 mod rules;
 
 pub(crate) use declare::Privacy;
 pub use fields::{Attempt, EXPORT_COLUMNS};
 pub(crate) use fields::{COLUMNS, Col, NAMES, TEXT_FIELDS};
+pub use measured::Figures;
 pub(crate) use numbers::{Numbers, source_code};

@@ -2,6 +2,7 @@
 //!
 //! An optional value is stored plus one, so that 0 means absent. A 64-bit value takes two columns, the low half first.
 
+use super::measured::Figures;
 use crate::model::{Source, Used};
 
 /// A type that takes `N` columns.
@@ -70,6 +71,16 @@ impl Numbers<6> for Used {
             peak_memory_mib: Numbers::from_columns([memory, memory_high]),
             gpu_ms: Numbers::from_columns([gpu, gpu_high]),
         }
+    }
+}
+
+impl Numbers<1> for Option<Figures> {
+    fn to_columns(self) -> [u32; 1] {
+        self.map(|Figures(bits)| bits).to_columns()
+    }
+
+    fn from_columns(columns: [u32; 1]) -> Self {
+        Option::<u32>::from_columns(columns).map(Figures)
     }
 }
 

@@ -3,6 +3,7 @@
 //! [`Attempt::merge`](super::Attempt::merge) decides which record is the better one. Each field's rule then picks
 //! between that record's value and the other's.
 
+use super::measured::Figures;
 use crate::model::Used;
 
 /// What the rules need to know of the two records as a whole.
@@ -17,6 +18,8 @@ pub struct Merging {
     pub is_array_task: bool,
     /// The exit code and the signal of the better record, and of the other.
     pub exit_statuses: [(u16, u8); 2],
+    /// The figures that nodes measured in the better record, and in the other.
+    pub measured: [Figures; 2],
 }
 
 pub trait Rule<T> {
@@ -116,17 +119,41 @@ impl Rule<Option<u32>> for RawId {
     }
 }
 
-/// The higher of each figure stands.
+/// For each figure, one that nodes measured wins over a log's. Between two of a kind, the higher stands.
 pub struct Usage;
 
 impl Rule<Used> for Usage {
     const TAKES_FROM_BOTH: bool = true;
 
-    fn merge(better: Used, worse: Used, _: &Merging) -> Used {
+    fn merge(better: Used, worse: Used, merging: &Merging) -> Used {
+        let pick = |figure, better: Option<u64>, worse: Option<u64>| match merging
+            .measured
+            .map(|measured| measured.contains(figure))
+        {
+            [true, false] => better,
+            [false, true] => worse,
+            [true, true] | [false, false] => better.max(worse),
+        };
         Used {
-            cpu_ms: better.cpu_ms.max(worse.cpu_ms),
-            peak_memory_mib: better.peak_memory_mib.max(worse.peak_memory_mib),
-            gpu_ms: better.gpu_ms.max(worse.gpu_ms),
+            cpu_ms: pick(Figures::CPU, better.cpu_ms, worse.cpu_ms),
+            peak_memory_mib: pick(
+                Figures::MEMORY,
+                better.peak_memory_mib,
+                worse.peak_memory_mib,
+            ),
+            gpu_ms: pick(Figures::GPU, better.gpu_ms, worse.gpu_ms),
         }
+    }
+}
+
+/// The figures that [`Usage`] took from nodes.
+pub struct Measured;
+
+impl Rule<Option<Figures>> for Measured {
+    const TAKES_FROM_BOTH: bool = true;
+
+    fn merge(_: Option<Figures>, _: Option<Figures>, merging: &Merging) -> Option<Figures> {
+        let [of_better, of_worse] = merging.measured;
+        Some(of_better.union(of_worse))
     }
 }

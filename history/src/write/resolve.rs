@@ -104,8 +104,10 @@ pub fn merge(shelf: &mut Shelf, batch: &mut Batch, keep: Originals) -> Result<Re
                     index: (batch.rows.len() + merged.rows.len()) as u32,
                 });
                 push_valid(&mut merged, attempt);
-                merged.rows.last_mut().expect("just pushed")[Col::Flags] |=
-                    flag::BLEND * u32::from(is_blend);
+                if is_blend {
+                    let row = merged.rows.last_mut().expect("just pushed");
+                    row.mark_as_blend(attempt);
+                }
             }
             replaced.extend_from_slice(old);
         }

@@ -6,10 +6,10 @@ mod scenario;
 
 use std::collections::BTreeSet;
 
-use scenario::START;
+use scenario::{Killed, START};
 use spulse_history::{
-    Attempt, CarryOver, EXPORT_COLUMNS, Ledger, MEASURES, Read, Store, Undone, dimensions, format1,
-    imports, is_bulk, seal, undo,
+    Attempt, CarryOver, EXPORT_COLUMNS, Ledger, MEASURES, Read, Store, Undone, Used, dimensions,
+    format1, imports, is_bulk, seal, undo,
 };
 
 use crate::Fixture;
@@ -30,10 +30,16 @@ fn released() -> Fixture {
     fixture
 }
 
-fn upgraded() -> Fixture {
+fn converted() -> Fixture {
     let fixture = released();
     let changes = format1::upgrade(&fixture.store).unwrap();
     fixture.store.commit(changes).unwrap();
+    fixture
+}
+
+fn upgraded() -> Fixture {
+    let fixture = converted();
+    format1::remeasure(&fixture.store).unwrap();
     fixture
 }
 
@@ -110,6 +116,41 @@ fn a_later_import_takes_over_the_records_of_a_released_one() {
         kept: 18,
     };
     assert_eq!(undo(&fixture.store, 1).unwrap(), expected);
+}
+
+fn usage_of(fixture: &Fixture, id: u64) -> Used {
+    let all = fixture.attempts();
+    let attempt = all.attempts().find(|attempt| attempt.job_id == id);
+    attempt.unwrap().used
+}
+
+#[test]
+fn an_upgrade_gives_back_what_nodes_measured_wherever_it_is_killed() {
+    // Imports and nodes knew job 12. The controller knew job 24 as well.
+    let usage = |fixture: &Fixture| [12, 24].map(|id| usage_of(fixture, id));
+    assert_eq!(usage(&converted()), [scenario::used(9); 2]);
+    for commits in 0.. {
+        let fixture = converted();
+        let outcome = format1::remeasure(&Killed(&fixture.store, commits.into()));
+        if outcome.is_err() {
+            format1::remeasure(&fixture.store).unwrap();
+        }
+        assert_eq!(usage(&fixture), [scenario::used(2); 2]);
+        // Nothing is left to commit.
+        format1::remeasure(&Killed(&fixture.store, 0.into())).unwrap();
+        if outcome.is_ok() {
+            assert!(commits > 0);
+            break;
+        }
+    }
+}
+
+#[test]
+fn nodes_that_report_after_an_upgrade_win_over_a_released_import() {
+    let fixture = upgraded();
+    assert_eq!(usage_of(&fixture, 18), scenario::used(9));
+    fixture.live(&[scenario::measured(18)]);
+    assert_eq!(usage_of(&fixture, 18), scenario::used(2));
 }
 
 #[test]
