@@ -201,6 +201,9 @@ fn short_states_times_of_day_and_unpriced_nodes_on_a_live_cluster() {
         c.metrics().sum("slurm_cost_unpriced_seconds_total", &[]) > 0.0
     });
     assert_eq!(c.json("cloud")[0]["cost"]["unpriced_nodes"], 1);
+    wait_until("the series of the cost to say so too", || {
+        c.json("series cost")[1]["name"] == "nodes_unpriced"
+    });
     for text in [c.run("spulse cloud"), c.get("/now")] {
         assert!(text.contains("nodes with no price: 1 on now"), "{text}");
     }

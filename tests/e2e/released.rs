@@ -83,7 +83,8 @@ fn format1_spool_is_delivered() {
     c.boot();
 
     let spooled = eventually("the spooled job to be in the history", || {
-        let export = c.run("spulse export -M test --where name=spooled --where state=FAILED --format jsonl");
+        let export =
+            c.run("spulse export -M test --where name=spooled --where state=FAILED --format jsonl");
         serde_json::from_str::<Value>(&export)
     });
     assert_eq!(spooled["job_id"], recording["spooled_job"]);

@@ -15,6 +15,7 @@ use crate::{
 };
 
 pub(super) const USUAL_TOP: u32 = 10;
+const UNPRICED_NODES: &str = "nodes_unpriced";
 const USUAL_POINTS: i64 = 300;
 const MAX_POINTS: i64 = 5000;
 const MAX_POINTS_IN_ALL: usize = 1_000_000;
@@ -86,11 +87,18 @@ impl Query {
                 step_seconds: 0,
             });
         }
-        let figures = request
+        let mut figures = request
             .names
             .iter()
             .map(|name| figure(name))
             .collect::<Result<Vec<_>>>()?;
+        // A cost that leaves nodes out is followed by their number.
+        let is_asked = |name: &str| request.names.iter().any(|asked| asked == name);
+        let adds_unpriced =
+            (is_asked("cost") || is_asked("cost_idle")) && !is_asked(UNPRICED_NODES);
+        if adds_unpriced {
+            figures.push(figure(UNPRICED_NODES)?);
+        }
         let mut columns: Vec<_> = figures
             .iter()
             .flat_map(|figure| figure.per.into_iter().chain([figure.column]))
@@ -127,7 +135,9 @@ impl Query {
                     .iter()
                     .for_each(|column| whole.add(column, step.labels(column)))
             });
-            for figure in &figures {
+            let is_all_priced = whole.of(UNPRICED_NODES, "") == 0.0;
+            let shown = figures.len() - usize::from(adds_unpriced && is_all_priced);
+            for figure in &figures[..shown] {
                 for label in sight.labels(figure, &request, &whole)? {
                     if (series.len() + 1) * steps.len() > MAX_POINTS_IN_ALL {
                         return Err(Status::out_of_range(

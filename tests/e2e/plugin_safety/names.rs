@@ -22,13 +22,21 @@ fn a_stalled_name_service_delays_only_new_names() {
     let statistics_calls = || {
         let metrics = c.metrics();
         assert_eq!(metrics.sum("spulse_controller_up", &[]), 1.0);
-        metrics.sum("slurm_rpc_calls_total", &[("operation", "REQUEST_STATS_INFO")])
+        metrics.sum(
+            "slurm_rpc_calls_total",
+            &[("operation", "REQUEST_STATS_INFO")],
+        )
     };
     let before = statistics_calls();
     wait_until("statistics to go on", || statistics_calls() >= before + 3.0);
-    assert!(c.run("spulse status").contains("the name service does not answer"));
+    assert!(
+        c.run("spulse status")
+            .contains("the name service does not answer")
+    );
 
     c.run("rm ../passwd.stall");
     wait_eq("bob's name", || user_of(of_bob), "bob");
-    wait_until("the trouble to end", || !c.run("spulse status").contains("name service"));
+    wait_until("the trouble to end", || {
+        !c.run("spulse status").contains("name service")
+    });
 }
