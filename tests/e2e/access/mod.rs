@@ -7,6 +7,7 @@ mod private;
 mod reload;
 mod remote;
 mod slurmdbd;
+mod terminal;
 
 use std::{
     fs::File,
