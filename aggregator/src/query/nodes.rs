@@ -70,6 +70,19 @@ impl Query {
                 .iter()
                 .try_for_each(|sight| sight.access.nodes.require())?;
         }
+        let filters_by_partition = request
+            .filter
+            .as_ref()
+            .is_some_and(|filter| !filter.partitions.is_empty());
+        let groups_by_partition = request
+            .group_by
+            .iter()
+            .any(|name| name == "partition" || name == "each_partition");
+        if filters_by_partition || groups_by_partition {
+            for sight in &sights {
+                sight.access.partition_names.require()?;
+            }
+        }
         let passes = filter(request.filter)?;
         let mut groups = Groups::<_, NodeTotals>::new(&request.group_by, DIMENSIONS)?;
         for sight in &sights {

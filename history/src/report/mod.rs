@@ -174,6 +174,7 @@ pub struct History<'a> {
     store: &'a dyn Read,
     site: &'a Site,
     access: &'a (dyn Fn(&str) -> Access + Sync),
+    hides_partitions: &'a (dyn Fn(&str) -> bool + Sync),
     now: i64,
     sealed: Vec<Block>,
     /// Recent and open attempts, merged with what they replace.
@@ -222,12 +223,19 @@ impl<'a> History<'a> {
             store,
             site,
             access,
+            hides_partitions: &|_| false,
             now,
             sealed: shelf.blocks,
             unsealed: (memory, blocks),
             arrays: ArrayBlocks::pack(arrays)?,
             stop: Arc::default(),
         })
+    }
+
+    /// In the clusters for which `hides` is true, only the partitions of attempts that the viewer sees are named.
+    pub fn hiding_partitions(mut self, hides: &'a (dyn Fn(&str) -> bool + Sync)) -> Self {
+        self.hides_partitions = hides;
+        self
     }
 
     /// Once `flag` is set, reports, lists and exports fail with [`Error::Stopped`], also those that are under way.

@@ -6,7 +6,7 @@ use super::{
     Access, BlockKind, Filter, History, Query,
     arrays::RowTasks,
     capacity::{self, Cluster},
-    dimension::{Attribute, Dimension, unknown},
+    dimension::{Attribute, Dimension, Field, unknown},
     measure::{Event, Tally},
     outages::Detail,
     select::Condition,
@@ -125,6 +125,9 @@ impl<'a> Plan<'a> {
         let personal = named().any(Attribute::is_personal)
             || matches!(tallies.first(), Some(Tally::Rows(..)))
             || query.job.is_some();
+        let by_partition = named().any(|attribute| attribute.field == Field::Name(Col::Partition));
+        let names_hidden_partitions =
+            |cluster: &str| by_partition && (history.hides_partitions)(cluster);
         let is_wanted = |cluster: &str| {
             conditions
                 .iter()
@@ -137,7 +140,7 @@ impl<'a> Plan<'a> {
         {
             match (history.access)(&block.cluster) {
                 Access::Nothing => {}
-                Access::Totals if personal => {
+                Access::Totals if personal || names_hidden_partitions(&block.cluster) => {
                     if windows.within(block.life()).next().is_some() {
                         return Err(Error::Denied(
                             "you may see totals, but nothing by user, account or job".into(),
@@ -172,6 +175,7 @@ impl<'a> Plan<'a> {
             };
             capacity = capacity::load(history.store, site, range, detail)?;
             capacity.retain(|name, _| is_wanted(name) && (history.access)(name) != Access::Nothing);
+            capacity.retain(|name, _| !names_hidden_partitions(name));
         }
         // An open end reaches as far as there is data. A given one counts in full only where capacity may fill it.
         let lives = parts.iter().map(|part| part.block.life());

@@ -76,7 +76,7 @@ pub(super) struct Setting<'a> {
     sights: Vec<Sight>,
     viewer: &'a Viewer,
     /// Which of the viewer's rights holds.
-    reach: fn(Access) -> Reach,
+    reach: fn(&Access) -> &Reach,
     pub site: Site,
     pub now: i64,
     pub period: Period,
@@ -118,7 +118,7 @@ impl<'a> Setting<'a> {
             query,
             sights,
             viewer,
-            reach: |access| access.usage,
+            reach: |access| &access.usage,
             site,
             now,
             period,
@@ -130,7 +130,7 @@ impl<'a> Setting<'a> {
     /// For showing single jobs, which a site may allow where it hides usage.
     pub fn for_jobs(self) -> Self {
         Setting {
-            reach: |access| access.job_history,
+            reach: |access| &access.job_history,
             ..self
         }
     }
@@ -175,15 +175,20 @@ impl<'a> Setting<'a> {
         // Taken after the view, so an attempt that ends in between is in both, and never in neither.
         let store = self.query.store.history_snapshot();
         // It is asked for each block, and may have to look up the viewer's name.
-        let known = Mutex::new(foldhash::HashMap::<Name, history::Access>::default());
-        let access = |cluster: &str| {
+        let known = Mutex::new(foldhash::HashMap::<Name, Option<Arc<Access>>>::default());
+        let rights = |cluster: &str| {
             let mut known = known.lock().unwrap_or_else(PoisonError::into_inner);
+            let look_up = || self.query.access(self.viewer, cluster).map(Arc::new);
             known
                 .entry(Name::new(cluster))
-                .or_insert_with(|| self.access(cluster))
+                .or_insert_with(look_up)
                 .clone()
         };
+        let access = |cluster: &str| history_access(rights(cluster).as_deref().map(self.reach));
+        let hides_partitions =
+            |cluster: &str| rights(cluster).is_none_or(|rights| !rights.partition_names.0);
         History::open(&store, &self.site, &access, open, self.now)
+            .map(|history| history.hiding_partitions(&hides_partitions))
             .and_then(|history| work(&history))
             .map_err(status)
     }
@@ -244,22 +249,23 @@ impl<'a> Setting<'a> {
     fn sights(&self) -> impl Iterator<Item = &Sight> {
         self.sights.iter().filter(|sight| self.admits(&sight.name))
     }
+}
 
-    fn access(&self, cluster: &str) -> history::Access {
-        match self.query.access(self.viewer, cluster).map(self.reach) {
-            None => history::Access::Nothing,
-            Some(Reach::Everything) => history::Access::Everything,
-            Some(Reach::Totals) => history::Access::Totals,
-            Some(Reach::Own {
-                uid,
-                name,
-                accounts,
-            }) => history::Access::Own {
-                users: name.into_iter().collect(),
-                uid: Some(uid),
-                accounts,
-            },
-        }
+/// `None` is for a cluster that the viewer may not know of.
+fn history_access(reach: Option<&Reach>) -> history::Access {
+    match reach.cloned() {
+        None => history::Access::Nothing,
+        Some(Reach::Everything) => history::Access::Everything,
+        Some(Reach::Totals) => history::Access::Totals,
+        Some(Reach::Own {
+            uid,
+            name,
+            accounts,
+        }) => history::Access::Own {
+            users: name.into_iter().collect(),
+            uid: Some(uid),
+            accounts,
+        },
     }
 }
 
