@@ -46,7 +46,7 @@ fn gpus_count_however_they_are_described_or_asked_for() {
         ("plain", "gpu", "", 5.0, 16.0),
         ("mig", "gpu", "1g.5gb", 1.0, 3.0),
         ("mig", "gpu", "3g.20gb", 0.0, 1.0),
-        ("shared", "gpu", "", 0.0, 1.0),
+        ("shared", "gpu", "", 1.0, 1.0),
         ("shared", "shard", "", 2.0, 8.0),
         ("draining", "gpu", "", 3.0, 4.0),
     ] {

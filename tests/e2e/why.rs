@@ -1,6 +1,8 @@
 //! Each way of waiting is staged on a real cluster, and must get the right diagnosis.
 
 mod held_cpus;
+mod random;
+mod shared_gpus;
 
 use serde_json::{Value, json};
 use spulse_tests::{Cluster, SLEEP, eventually, wait_eq, wait_until};

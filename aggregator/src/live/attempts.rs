@@ -62,6 +62,7 @@ impl Cluster {
             None => self.welcome(&job, changes),
         };
         job.progress.from_hook = from_hook;
+        job.progress.shared_milli_gpus = job.shared_milli_gpus(|name| self.nodes.get(name));
         let resizing = from_hook && job.row.state & job_state::RESIZING != 0;
         let over = job_state::is_finished(job.row.state) || from_hook && !resizing;
 
@@ -135,6 +136,7 @@ impl Cluster {
             // The row does not say which tasks ended. The present controller's rows of the array will.
             return;
         }
+        job.progress.shared_milli_gpus = job.shared_milli_gpus(|name| self.nodes.get(name));
         let resizing = job.row.state & job_state::RESIZING != 0;
         let live = self
             .jobs

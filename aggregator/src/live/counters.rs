@@ -50,8 +50,12 @@ pub struct AccountCounters {
     used_at: i64,
     #[prost(message, required, tag = "2")]
     pub cpu_seconds: Meter,
+    /// For GPUs that jobs hold whole.
     #[prost(message, required, tag = "3")]
     pub gpu_seconds: Meter,
+    /// For shards and MPS shares, which are fractions of a GPU.
+    #[prost(message, required, tag = "4")]
+    pub shared_gpu_milliseconds: Meter,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]
@@ -147,6 +151,10 @@ impl Counters {
         for (meter, amount) in [
             (&mut account.cpu_seconds, cpus),
             (&mut account.gpu_seconds, job.gpus),
+            (
+                &mut account.shared_gpu_milliseconds,
+                job.progress.shared_milli_gpus,
+            ),
         ] {
             meter.base = meter.base.wrapping_add(seconds.wrapping_mul(amount.into()));
             meter.rate += rate * i64::from(amount);
@@ -160,7 +168,11 @@ impl Counters {
         if let Some(account) =
             partition.and_then(|partition| partition.accounts.get_mut(&job.owner.account))
         {
-            for meter in [&mut account.cpu_seconds, &mut account.gpu_seconds] {
+            for meter in [
+                &mut account.cpu_seconds,
+                &mut account.gpu_seconds,
+                &mut account.shared_gpu_milliseconds,
+            ] {
                 meter.highest = meter.read(now) as i64;
             }
         }
@@ -173,6 +185,12 @@ impl Counters {
 }
 
 impl AccountCounters {
+    /// The GPU time that has been allocated by `time`, with each shard or MPS share as its part of a GPU.
+    pub fn gpu_milliseconds(&self, time: i64) -> u64 {
+        let whole = self.gpu_seconds.read(time).saturating_mul(1000);
+        whole.saturating_add(self.shared_gpu_milliseconds.read(time))
+    }
+
     /// An idle account has no series of its own, but stays in the state: a sum over hidden accounts must not fall.
     pub fn is_idle(&self, now: i64) -> bool {
         self.cpu_seconds.rate == 0 && now - self.used_at >= EXPIRY_SECONDS

@@ -11,7 +11,10 @@ use super::{
     Exposition, Scrape,
     queue::{CPUS, GPUS, JOBS},
 };
-use crate::{live::Cell, model::job_state};
+use crate::{
+    live::Cell,
+    model::{job_state, license},
+};
 
 /// A part of the queue's value for a label, if it may be shown.
 type Label = for<'a> fn(&Scrape, &'a Cell) -> Option<&'a str>;
@@ -143,22 +146,28 @@ pub(super) fn usage(out: &mut Exposition) {
             }
         },
     );
-    let mut licenses = |name, help, figure: fn(&LicenseRow) -> u32| {
+    let mut licenses = |name, help, figure: fn(&LicenseRow) -> Option<u64>| {
         out.gauge(name, &["license"], help, |scrape, series| {
-            scrape
-                .sight
-                .state
-                .licenses
-                .values()
-                .for_each(|row| series.put(&[&row.name], figure(row)));
+            for row in scrape.sight.state.licenses.values() {
+                if let Some(value) = figure(row) {
+                    series.put(&[&row.name], value);
+                }
+            }
         });
     };
-    licenses("slurm_licenses", "Licences that Slurm manages.", |row| {
-        row.total
-    });
+    licenses(
+        "slurm_licenses",
+        "Licences that Slurm manages. For a hierarchical resource of mode 2 or 3, those of its top layers.",
+        |row| license::usage(row).total,
+    );
     licenses("slurm_licenses_used", "Licences that jobs hold.", |row| {
-        row.used
+        Some(license::usage(row).used)
     });
+    licenses(
+        "slurm_licenses_deficit",
+        "Remote licences of this cluster's that the licence server has given out elsewhere.",
+        |row| Some(row.deficit.into()),
+    );
 }
 
 fn active_by(scrape: &Scrape, label: Label) -> BTreeMap<[&str; 2], QueueTotals> {

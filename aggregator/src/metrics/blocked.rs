@@ -58,7 +58,7 @@ pub(super) fn partitions(out: &mut Exposition) {
         |queue, _| PartitionQueue::tasks(&queue.overtaken),
     );
 
-    let help = "Idle CPUs by cause: held (for a waiting job), stranded_by_memory, stranded_by_gpus, reserved or unwanted.";
+    let help = "Idle CPUs by cause: held (for a waiting job), held_elsewhere (for a job of another partition), stranded_by_memory, stranded_by_gpus, reserved or unwanted.";
     out.gauge(
         "slurm_partition_idle_cpus",
         &["partition", "cause"],

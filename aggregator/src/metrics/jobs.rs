@@ -2,7 +2,7 @@
 
 use super::{Exposition, Scrape, sum};
 use crate::{
-    live::{AccountCounters, Histogram, Meter, PartitionCounters},
+    live::{AccountCounters, Histogram, PartitionCounters},
     model::job_state,
 };
 
@@ -53,7 +53,7 @@ pub(super) fn throughput(out: &mut Exposition) {
             }
         },
     );
-    let mut usage = |name, help, meter: fn(&AccountCounters) -> &Meter| {
+    let mut usage = |name, help, milliseconds: fn(&AccountCounters, i64) -> u64| {
         out.counter(name, &["account", "partition"], help, |scrape, series| {
             let time = scrape.sight.state.confirmed_time();
             let readings = partitions(scrape).flat_map(|(partition, counters)| {
@@ -64,24 +64,26 @@ pub(super) fn throughput(out: &mut Exposition) {
                 accounts.map(move |(account, used)| {
                     (
                         [scrape.account(account), scrape.partition(partition)],
-                        meter(used).read(time),
+                        milliseconds(used, time),
                     )
                 })
             });
             sum(readings)
                 .into_iter()
-                .for_each(|(labels, seconds)| series.put(&labels, seconds));
+                .for_each(|(labels, milliseconds)| {
+                    series.put(&labels, milliseconds as f64 / 1000.0)
+                });
         });
     };
     usage(
         "slurm_cpu_seconds_total",
         "CPU-seconds allocated, running jobs included.",
-        |used| &used.cpu_seconds,
+        |used, time| used.cpu_seconds.read(time).saturating_mul(1000),
     );
     usage(
         "slurm_gpu_seconds_total",
-        "GPU-seconds allocated, running jobs included.",
-        |used| &used.gpu_seconds,
+        "GPU-seconds allocated, running jobs included. A shard or MPS share counts as its part of a GPU.",
+        AccountCounters::gpu_milliseconds,
     );
 }
 

@@ -3,7 +3,7 @@
 use spulse_proto::v1::Capacity;
 
 use super::{Exposition, Scrape, exposition::Labels};
-use crate::model::{Node, NodeState};
+use crate::model::{Node, NodeState, gpu};
 
 const NODE_LABELS: &[&str] = &["node", "status", "partition"];
 
@@ -130,7 +130,7 @@ pub(super) fn details(out: &mut Exposition) {
         ),
         (
             "slurm_node_gres_used",
-            "Generic resources that jobs hold.",
+            "Generic resources that jobs hold. A GPU counts if any of its shards or MPS shares is in use.",
             true,
         ),
     ] {
@@ -139,7 +139,7 @@ pub(super) fn details(out: &mut Exposition) {
                 for gres in &node.row.gres {
                     series.put(
                         &[&node.row.name, &gres.name, &gres.r#type],
-                        if used { gres.used } else { gres.total },
+                        if used { gpu::in_use(gres) } else { gres.total },
                     );
                 }
             }

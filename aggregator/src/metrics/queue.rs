@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use spulse_proto::v1::{NodeTotals, PartitionStatus, QueueTotals};
 
 use super::{Exposition, Scrape, sum};
-use crate::model::{NodeState, node_flag};
+use crate::model::{NodeState, gpu};
 
 const STATES: [&str; 11] = [
     "PENDING",
@@ -238,7 +238,7 @@ pub(super) fn partitions(out: &mut Exposition) {
                     .iter()
                     .filter(|gres| gres.name == "gpu")
                     .flat_map(move |gres| {
-                        let parts = node.split(gres.used, gres.total).parts();
+                        let parts = node.split(gpu::in_use(gres), gres.total).parts();
                         let partitions = node.row.partitions.iter();
                         partitions.flat_map(move |name| {
                             parts.map(|(state, gpus)| ([name.as_str(), &gres.r#type, state], gpus))
@@ -255,10 +255,8 @@ pub(super) fn partitions(out: &mut Exposition) {
 /// The nodes that are on, by partition and by whether they take jobs.
 fn nodes_on(scrape: &Scrape) -> BTreeMap<(&str, bool), NodeTotals> {
     scrape.sight.nodes_by(|node| {
-        let on =
-            !node.has(node_flag::POWERED_DOWN | node_flag::POWERING_DOWN | node_flag::POWERING_UP);
-        let available =
-            !node.is_unavailable() && !node.has(node_flag::NOT_RESPONDING | node_flag::FAIL);
+        let on = node.is_powered_on();
+        let available = node.takes_jobs();
         node.row
             .partitions
             .iter()

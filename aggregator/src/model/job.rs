@@ -53,6 +53,10 @@ pub struct Progress {
     /// The row is the end hook's, and no sweep has sent one since.
     #[prost(bool, tag = "4")]
     pub from_hook: bool,
+    /// The shards and MPS shares that the attempt is charged for, in thousandths of a GPU. It is kept here because it
+    /// depends on the job's node, which may change before the charge is taken off the meters again.
+    #[prost(uint32, tag = "9")]
+    pub shared_milli_gpus: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, prost::Enumeration)]

@@ -209,10 +209,6 @@ impl Node {
         row.state & 0xf == FUTURE
     }
 
-    pub fn is_unavailable(&self) -> bool {
-        self.is_down() || self.has(flag::DRAIN)
-    }
-
     pub fn availability(&self) -> Availability {
         // A node that is off or booting is not expected to respond.
         let is_silent =
