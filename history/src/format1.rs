@@ -38,7 +38,8 @@ pub fn upgrade(store: &dyn Read) -> Result<Changes> {
 
 /// One value of format 1 as the present format has it. A reader that may not upgrade the store passes each through this.
 pub fn convert(key: &[u8], value: &[u8]) -> Result<Vec<u8>> {
-    let space = Space::of(key).ok_or_else(|| Error::Damaged(format!("it has the key {key:?}")))?;
+    let unknown_key = || Error::Damaged(format!("it has the key {key:?}"));
+    let space = Space::of(key).ok_or_else(unknown_key)?;
     Ok(match space {
         Space::Parts => value.to_vec(),
         Space::Blocks | Space::Originals => block(read(value)?).encode_to_vec(),
@@ -51,6 +52,7 @@ pub fn convert(key: &[u8], value: &[u8]) -> Result<Vec<u8>> {
         Space::Outages => imported_intervals(read(value)?).encode_to_vec(),
         Space::Repeats => repeats(read(value)?).encode_to_vec(),
         Space::Recent => encode_recent(&attempt(read(value)?)),
+        Space::EndedArrays => return Err(unknown_key()),
     })
 }
 

@@ -77,6 +77,17 @@ pub struct RecentRow {
     pub texts: String,
 }
 
+/// Tasks of one array that ended together without starting, and wait to be sealed.
+#[derive(Message)]
+pub struct EndedArray {
+    /// The encoded [`RecentRow`] that each of them has, but for its index.
+    #[prost(bytes = "vec", tag = "1")]
+    pub attempt: Vec<u8>,
+    /// Their indexes, in Roaring's portable format.
+    #[prost(bytes = "vec", tag = "2")]
+    pub tasks: Vec<u8>,
+}
+
 /// The records that several imports have, over one stretch of submit times.
 #[derive(Message)]
 pub struct Repeats {

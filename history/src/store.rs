@@ -73,6 +73,8 @@ pub fn is_bulk(key: &[u8]) -> bool {
 /// The first byte of a key. Numbers in keys are big-endian, so that they sort.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Space {
+    /// End time, hash of the value: array tasks that ended without starting, and wait to be sealed.
+    EndedArrays = b'a' as isize,
     /// Block number: its description.
     Blocks = b'b' as isize,
     /// Block number, part: a column, a dictionary or a summary.
@@ -102,7 +104,8 @@ pub(crate) enum Space {
 }
 
 impl Space {
-    pub const ALL: [Self; 13] = [
+    pub const ALL: [Self; 14] = [
+        Self::EndedArrays,
         Self::Blocks,
         Self::Parts,
         Self::Expired,

@@ -44,17 +44,8 @@ impl Chronicle {
     pub fn record(&mut self, changes: &[Change], state: &Cluster, transaction: &mut Transaction) {
         for change in changes {
             match change {
-                Change::Ended(end) => {
-                    self.attempts(end, state, |attempt| transaction.put_attempt(&attempt))
-                }
-                Change::Continued(end) => {
-                    self.attempts(end, state, |attempt| {
-                        transaction.put_attempt(&Attempt {
-                            followed: true,
-                            ..attempt
-                        })
-                    });
-                }
+                Change::Ended(end) => self.put_end(end, false, state, transaction),
+                Change::Continued(end) => self.put_end(end, true, state, transaction),
                 Change::Gap { from, to } => {
                     self.advance(*from);
                     self.ledger.unobserved(*to, &mut self.changes);
@@ -85,30 +76,44 @@ impl Chronicle {
 
     /// Whether the end that a hook's row tells of is in the history already.
     pub fn knows(&self, store: &Store, state: &Cluster, row: &JobRow) -> Result<bool> {
-        let (mut changes, mut known) = (Vec::new(), Ok(false));
+        let mut changes = Vec::new();
         state
             .clone()
             .apply_late_end(row.clone(), true, &mut changes);
-        if let Some(Change::Ended(end)) = changes.last() {
-            self.attempts(end, state, |attempt| {
-                known = is_from_controller(&store.history_snapshot(), &attempt)
-            });
-        }
-        Ok(known?)
+        let Some(Change::Ended(end)) = changes.last() else {
+            return Ok(false);
+        };
+        let is_known = |attempt: &Attempt| is_from_controller(&store.history_snapshot(), attempt);
+        Ok(self.with_attempt(end, state, is_known)?)
     }
 
-    fn attempts(&self, end: &End, state: &Cluster, each: impl FnMut(Attempt)) {
+    /// `followed` says that another attempt of the job comes after this one.
+    fn put_end(&self, end: &End, followed: bool, state: &Cluster, transaction: &mut Transaction) {
+        self.with_attempt(end, state, |attempt| {
+            let attempt = Attempt {
+                followed,
+                ..*attempt
+            };
+            if end.job.is_pending_array() {
+                transaction.put_ended_array(&attempt, &end.job.task_set());
+            } else {
+                transaction.put_attempt(&attempt);
+            }
+        });
+    }
+
+    fn with_attempt<T>(&self, end: &End, state: &Cluster, look: impl FnOnce(&Attempt) -> T) -> T {
         let ending = if end.inferred {
             Ending::Lost
         } else {
             Ending::Recorded
         };
-        end.job.attempts(
+        end.job.with_attempt(
             &self.cluster,
             (end.time, end.state, ending),
             |name| state.nodes.get(name),
-            each,
-        );
+            look,
+        )
     }
 
     fn advance(&mut self, time: i64) {

@@ -5,16 +5,17 @@ use spulse_history::{Attempt, Ending, Source};
 use super::{Job, Node, gpu, gpus};
 
 impl Job {
-    /// Shows the current attempt as it stands at `time`, once for each task that the record stands for.
+    /// Shows `look` the current attempt as it stands at `time`. For a pending array it is the first task's attempt, and
+    /// those of the rest of [`Job::task_set`] differ only in their index.
     ///
     /// `node` looks up a node, which tells what part of a GPU a shard or an MPS share is.
-    pub fn attempts<'a>(
+    pub fn with_attempt<'a, T>(
         &self,
         cluster: &str,
         (time, state, ending): (i64, &str, Ending),
         node: impl Fn(&str) -> Option<&'a Node>,
-        mut each: impl FnMut(Attempt),
-    ) {
+        look: impl FnOnce(&Attempt) -> T,
+    ) -> T {
         let (row, owner, request) = (&self.row, &self.owner, &self.request);
         let held = row.allocation.as_deref().filter(|_| self.has_started());
         let resized_at = Some(self.progress.resized_at).filter(|time| *time > 0);
@@ -52,7 +53,7 @@ impl Job {
                 row.job_id
             }
             .into(),
-            array_index: row.array_task_id,
+            array_index: row.array_task_id.or_else(|| self.first_task()),
             het_offset: (row.het_job_id != 0).then_some(row.het_job_offset),
             raw_id: row.array_task_id.map(|_| row.job_id),
             submit_time: Some(resized_at.unwrap_or(row.submit_time)),
@@ -94,15 +95,6 @@ impl Job {
             source: Source::Controller,
             ..Attempt::default()
         };
-        if self.is_pending_array() {
-            self.task_set().iter().for_each(|task| {
-                each(Attempt {
-                    array_index: Some(task),
-                    ..attempt
-                })
-            });
-        } else {
-            each(attempt);
-        }
+        look(&attempt)
     }
 }

@@ -5,6 +5,7 @@ use std::sync::{
     atomic::{AtomicI64, AtomicUsize, Ordering::Relaxed},
 };
 
+use roaring::RoaringBitmap;
 use rocksdb::{ColumnFamily, ReadOptions, Snapshot};
 use spulse_history::{
     self as history, Add, Attempt, Batch, CarryOver, Changes, Ending, Error, Import, Outcome, Read,
@@ -81,6 +82,16 @@ impl Transaction<'_> {
         let (key, value) = history::recent_entry(attempt);
         self.put(Table::History, &key, &value);
         self.store.upkeep.unsealed.fetch_add(1, Relaxed);
+    }
+
+    /// Records that attempt, which never started, for each of an array's tasks.
+    pub fn put_ended_array(&mut self, attempt: &Attempt, tasks: &RoaringBitmap) {
+        let (key, value) = history::ended_array_entry(attempt, tasks);
+        self.put(Table::History, &key, &value);
+        self.store
+            .upkeep
+            .unsealed
+            .fetch_add(tasks.len() as usize, Relaxed);
     }
 
     pub fn change_history(&mut self, changes: Changes) {
@@ -224,11 +235,12 @@ impl HistoryStore<'_> {
                 .iter()
                 .filter(|job| job.row.submit_time <= until + 2 * DAY)
             {
-                job.attempts(
+                // One task of a pending array is enough to recognise it.
+                job.with_attempt(
                     name,
                     (now, job.state(), Ending::Open),
                     |_| None,
-                    |attempt| _ = live.push(&attempt),
+                    |attempt| _ = live.push(attempt),
                 );
             }
         }

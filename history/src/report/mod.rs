@@ -37,7 +37,7 @@ use crate::{
     Error, JobId, MemoryStore, OpenAttempts, Period, Read, Result, Site, Store,
     columns::{Block, Col, Reader},
     store::Space,
-    write::{Edit, Shelf, read_recent, resolve},
+    write::{Edit, Shelf, read_ended_arrays, read_recent, resolve},
 };
 
 const MAX_GROUPS: usize = 1_000_000;
@@ -209,6 +209,7 @@ impl<'a> History<'a> {
             mut arrays,
         } = open.into();
         read_recent(store, &mut single, |_| ())?;
+        read_ended_arrays(store, &mut arrays)?;
         let mut shelf = Shelf::open(store, Space::Blocks)?;
         overlap::remove_overlap(&mut arrays, &mut single, store, &mut shelf.blocks)?;
         let clusters = resolve(&mut shelf, &mut single)?.clusters;

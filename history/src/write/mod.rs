@@ -2,6 +2,7 @@
 
 mod carry;
 mod clusters;
+mod ended_arrays;
 mod holdings;
 mod intervals;
 mod link;
@@ -20,6 +21,8 @@ use std::collections::BTreeSet;
 
 pub use carry::CarryOver;
 pub use clusters::{Renaming, match_clusters, name_after_live, unnamed, unnamed_until};
+pub use ended_arrays::ended_array_entry;
+pub(crate) use ended_arrays::read_ended_arrays;
 pub(crate) use intervals::imported_intervals;
 use prost::Message;
 pub(crate) use recent::{encode_recent, read_recent};
@@ -219,27 +222,35 @@ pub fn add(store: &impl Store, mut batch: Batch, add: Add) -> Result<Outcome> {
     Ok(outcome)
 }
 
-/// Moves recent attempts into blocks.
+/// Moves recent attempts and ended arrays into blocks.
 pub fn seal(store: &impl Store) -> Result<()> {
     clusters::resume(store)?;
-    let (mut batch, mut deletions) = (Batch::default(), Changes::new());
-    read_recent(store, &mut batch, |key| {
-        deletions.push((key.to_vec(), None))
-    })?;
-    if deletions.is_empty() {
-        return Ok(());
+    loop {
+        let (mut batch, mut changes) = (Batch::default(), Changes::new());
+        read_recent(store, &mut batch, |key| changes.push((key.to_vec(), None)))?;
+        let any_tasks_left = ended_arrays::take_tasks(store, &mut batch, &mut changes)?;
+        if !changes.is_empty() {
+            seal_batch(store, batch, changes)?;
+        }
+        if !any_tasks_left {
+            return Ok(());
+        }
     }
+}
+
+/// Merges a batch into the blocks, in one commit with the `changes` that take it from where it waited.
+fn seal_batch(store: &impl Store, mut batch: Batch, mut changes: Changes) -> Result<()> {
     name_after_live(store, &batch)?;
     tasks::name(store, &mut batch)?;
     let mut shelf = Shelf::open(store, Space::Blocks)?;
     let resolution = merge(&mut shelf, &mut batch, Originals::OfSeveralSources)?;
-    deletions.extend(save(
+    changes.extend(save(
         store,
         [shelf, Shelf::open(store, Space::Originals)?],
         batch,
         resolution,
     )?);
-    store.commit(deletions)
+    store.commit(changes)
 }
 
 fn save(

@@ -3,7 +3,10 @@
 use prost::Message;
 use twox_hash::XxHash64;
 
-use super::shelf::{Shelf, sort};
+use super::{
+    ended_arrays,
+    shelf::{Shelf, sort},
+};
 use crate::{
     Attempt, Batch, Error, Read, Result, Source,
     columns::{COLUMNS, Col, NAMES, Row},
@@ -15,9 +18,14 @@ use crate::{
 /// may be repeated, and shows in reports at once.
 pub fn recent_entry(attempt: &Attempt) -> (Vec<u8>, Vec<u8>) {
     let value = encode_recent(attempt);
-    let [first, second] = [1, 2].map(|seed| XxHash64::oneshot(seed, &value));
-    let key = Space::Recent.key(&[attempt.end_time as u64, first, second]);
+    let key = unsealed_key(Space::Recent, attempt, &value);
     (key, value)
+}
+
+/// The same record always gets the same key, and different records get different ones.
+pub(super) fn unsealed_key(space: Space, attempt: &Attempt, value: &[u8]) -> Vec<u8> {
+    let [first, second] = [1, 2].map(|seed| XxHash64::oneshot(seed, value));
+    space.key(&[attempt.end_time as u64, first, second])
 }
 
 /// An attempt from before 1970 or after 2105 belongs to no period. Its value is empty, and readers pass over it.
@@ -57,7 +65,7 @@ pub fn is_from_controller(store: &dyn Read, attempt: &Attempt) -> Result<bool> {
         &Space::Recent.key(&[end.saturating_add(1)]),
         &mut |_, value| decode_into(&mut recent, value, &mut record),
     )?;
-    if is_in(&recent) {
+    if is_in(&recent) || ended_arrays::holds_task(store, attempt)? {
         return Ok(true);
     }
     let (mut wanted, mut sealed) = (Batch::default(), Batch::default());
@@ -82,7 +90,7 @@ pub(crate) fn read_recent(
 }
 
 /// `record` only lends its buffers.
-fn decode_into(batch: &mut Batch, value: &[u8], record: &mut RecentRow) -> Result<()> {
+pub(super) fn decode_into(batch: &mut Batch, value: &[u8], record: &mut RecentRow) -> Result<()> {
     if value.is_empty() {
         return Ok(());
     }

@@ -98,7 +98,15 @@ fn pairs(shelf: &Shelf, batch: &Batch) -> Result<Vec<(u32, Vec<Pair>)>> {
         batch.rows.iter().any(is_bare),
         batch.rows.iter().any(is_task),
     );
-    let stores = |col, least| shelf.blocks.iter().any(|block| block.range(col).1 >= least);
+    // Only records that were submitted in the same second can pair up, so other blocks do not matter.
+    let submit_times = || batch.rows.iter().map(|row| row[Col::Submit]);
+    let (earliest, latest) = (submit_times().min(), submit_times().max());
+    let stores = |col, least| {
+        shelf.blocks.iter().any(|block| {
+            let (first, last) = block.range(Col::Submit);
+            Some(first) <= latest && Some(last) >= earliest && block.range(col).1 >= least
+        })
+    };
     let mut all = Vec::new();
     if !(has_bare && (has_tasks || stores(Col::ArrayIndex, 1))
         || has_tasks && stores(Col::Flags, flag::OWN_ID_ONLY))

@@ -12,7 +12,8 @@ use fastrand::Rng;
 use roaring::RoaringBitmap;
 use spulse_history::{
     Access, Attempt, Batch, Changes, Ending, Error, History, JobId, MEASURES, MemoryStore,
-    OpenAttempts, Query, Read, Result, Site, Store, Value, Visit, seal,
+    OpenAttempts, Query, Read, Result, Site, Store, Value, Visit, ended_array_entry,
+    is_from_controller, seal,
 };
 
 use crate::{Fixture, NOW, job, query, world::pick};
@@ -44,6 +45,11 @@ fn each_task(shared: &Attempt<'static>, tasks: &RoaringBitmap) -> Vec<Attempt<'s
     tasks.iter().map(task).collect()
 }
 
+fn end_array(store: &impl Store, shared: &Attempt, tasks: &RoaringBitmap) {
+    let (key, value) = ended_array_entry(shared, tasks);
+    store.commit(vec![(key, Some(value))]).unwrap();
+}
+
 /// A history that is told of arrays either as sets or task by task.
 #[derive(Default)]
 struct Subject {
@@ -61,7 +67,8 @@ impl Subject {
                 }
             }
             (true, false) => self.open.push_array(shared, tasks.clone()).unwrap(),
-            (false, _) => self.fixture.live(&each_task(shared, tasks)),
+            (false, true) => self.fixture.live(&each_task(shared, tasks)),
+            (false, false) => end_array(&self.fixture.store, shared, tasks),
         }
     }
 
@@ -214,13 +221,37 @@ impl Store for Observed {
 }
 
 #[test]
+fn a_cancelled_array_is_sealed_a_block_at_a_time_and_survives_a_kill() {
+    let (store, site) = (Observed::default(), Site::default());
+    let (shared, tasks) = (
+        unstarted(200, "CANCELLED"),
+        (0..140_000).step_by(2).collect(),
+    );
+    end_array(&store.store, &shared, &tasks);
+    let last_task = Attempt {
+        array_index: Some(139_998),
+        ..shared
+    };
+    for is_last_block in [false, true] {
+        assert!(is_from_controller(&store, &last_task).unwrap());
+        store.commits_left.store(1, Relaxed);
+        assert_eq!(seal(&store).is_ok(), is_last_block);
+        let open = Batch::default();
+        let history = History::open(&store, &site, &|_| Access::Everything, open, NOW).unwrap();
+        let report = history.report(&query("", "jobs_submitted,jobs_ended"));
+        assert_eq!(report.unwrap().rows[0].values, [Some(70_000.0); 2]);
+    }
+}
+
+#[test]
 fn an_export_of_an_array_comes_in_parts_and_stops_when_told() {
     let (store, site) = (Observed::default(), Site::default());
     store.commits_left.store(1, Relaxed);
-    for task in each_task(&unstarted(200, "CANCELLED"), &(0..9).collect()) {
-        let (key, value) = spulse_history::recent_entry(&task);
-        store.store.commit(vec![(key, Some(value))]).unwrap();
-    }
+    end_array(
+        &store.store,
+        &unstarted(200, "CANCELLED"),
+        &(0..9).collect(),
+    );
     seal(&store).unwrap();
     let mut open = OpenAttempts::default();
     let mut tasks = RoaringBitmap::new();

@@ -7,7 +7,7 @@ use std::{
 
 use jiff::tz::TimeZone;
 use spulse_history::{
-    self as history, Batch, Ending, Filter, History, Period, Site,
+    self as history, Ending, Filter, History, OpenAttempts, Period, Site,
     site::{Level, Place},
 };
 use spulse_proto::v1::{self, Freshness, Selection};
@@ -16,6 +16,7 @@ use tonic::Status;
 use super::status;
 use crate::{
     config::Config,
+    limit::hang_up_flag,
     live::read_ahead,
     model::{Job, JobId, Name, Stage, now_ms},
     query::{Access, Query, Reach, Result, Sight, Viewer, jobs::check_length},
@@ -140,7 +141,7 @@ impl<'a> Setting<'a> {
         unended: Unended,
         work: impl FnOnce(&History) -> history::Result<T>,
     ) -> Result<T> {
-        let mut open = Batch::default();
+        let mut open = OpenAttempts::default();
         for sight in self.sights() {
             // A requeued job is no new submission, and keeps its old submit time for a while.
             let is_new = |job: &&Arc<Job>| {
@@ -162,7 +163,14 @@ impl<'a> Setting<'a> {
                     (sight.known_time(), job.state(), Ending::Open),
                     |name: &str| sight.state.nodes.get(name),
                 );
-                job.attempts(&sight.name, end, nodes, |attempt| _ = open.push(&attempt));
+                // An attempt whose times cannot be stored belongs to no period, and is left out.
+                let _ = job.with_attempt(&sight.name, end, nodes, |attempt| {
+                    if job.is_pending_array() {
+                        open.push_array(attempt, job.task_set())
+                    } else {
+                        open.push(attempt)
+                    }
+                });
             };
             match unended {
                 Unended::Oldest => jobs
@@ -189,7 +197,7 @@ impl<'a> Setting<'a> {
             |cluster: &str| rights(cluster).is_none_or(|rights| !rights.partition_names.0);
         History::open(&store, &self.site, &access, open, self.now)
             .map(|history| history.hiding_partitions(&hides_partitions))
-            .and_then(|history| work(&history))
+            .and_then(|history| work(&history.stopped_by(hang_up_flag())))
             .map_err(status)
     }
 
