@@ -64,7 +64,9 @@ static SPECIMENS: LazyLock<Vec<Specimen>> = LazyLock::new(|| {
     let view = cluster(&engine);
     let position = view.record.position;
     store.write_checkpoint("c", position, &view.state).unwrap();
-    spulse_history::seal(&store.history()).unwrap();
+    // The writer may be sealing too, so this takes the history's turn.
+    let seal = || spulse_history::seal(&store.history());
+    store.history().write(seal).unwrap();
     for table in [Table::History, Table::Log] {
         store.db.flush_cf(store.cf(table)).unwrap();
         sender.end_jobs(&engine, 1);
