@@ -4,6 +4,7 @@ mod admin;
 mod caller;
 mod connection;
 mod explain;
+mod health;
 mod history;
 mod import;
 mod ingest;
@@ -69,7 +70,7 @@ fn routes(service: Service) -> Result<Routes> {
             .register_encoded_file_descriptor_set(DESCRIPTORS)
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
-    Ok(Routes::new(tonic_health::server::health_reporter().1)
+    Ok(Routes::new(health::service(service.query.store.clone()))
         .add_service(reflection().build_v1()?)
         .add_service(reflection().build_v1alpha()?)
         .add_service(
