@@ -47,6 +47,8 @@ pub struct ClusterView {
 /// What a step was using on one node at its last report.
 #[derive(Clone, Copy)]
 pub struct RunningStep {
+    /// Its owner, who may not be that of the job which has its id now.
+    pub uid: u32,
     pub heard_ms: i64,
     /// What its whole job holds there.
     pub job_cpus: u32,

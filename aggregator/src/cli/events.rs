@@ -23,7 +23,7 @@ pub struct Args {
     /// Keep printing events as they happen; JSON is then one object a line
     #[arg(short, long, conflicts_with = "to")]
     follow: bool,
-    /// Only events of these jobs
+    /// Only events of these jobs. With --from or --to, also of earlier jobs that had their ids
     #[arg(short, long = "job", value_name = "ID", value_delimiter = ',')]
     jobs: Vec<String>,
     /// Only events of these nodes, as in c[1-4]
@@ -49,6 +49,7 @@ pub async fn run(
     }: Args,
 ) -> Result<()> {
     let (from_time, to_time) = period.times()?;
+    let latest_jobs_only = from_time == 0 && to_time == 0;
     let from_time = match follow {
         _ if from_time + to_time > 0 || !jobs.is_empty() || !nodes.is_empty() => from_time,
         true => now_ms() / 1000 - FOLLOW_SECONDS,
@@ -63,6 +64,7 @@ pub async fn run(
         job_ids: jobs,
         nodes,
         users,
+        latest_jobs_only,
         ..Default::default()
     };
     let mut stream = live

@@ -1,16 +1,14 @@
-//! `spulse jobs` and `spulse job`
+//! `spulse jobs`
 
 use std::io::{self, Write};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use spulse_proto::v1::{Job, JobFilter, ListJobsRequest};
 
 use super::{
     connect::LiveArgs,
-    efficiency,
     job_table::{JobTable, Line},
-    output::{self, Format, Table},
-    words,
+    output::{self, Format},
 };
 
 /// A page should fit in the processor's cache, on both sides.
@@ -55,14 +53,6 @@ pub struct ListArgs {
     /// Only these jobs
     #[arg(short = 'j', long = "jobs", value_name = "ID", value_delimiter = ',')]
     ids: Vec<String>,
-    #[command(flatten)]
-    live: LiveArgs,
-}
-
-#[derive(clap::Args)]
-pub struct ShowArgs {
-    /// As in 12, 12_3 or 12+1
-    id: String,
     #[command(flatten)]
     live: LiveArgs,
 }
@@ -129,40 +119,6 @@ pub async fn list(args: ListArgs) -> Result<()> {
     Ok(table.write(&mut out).and_then(|()| out.flush())?)
 }
 
-pub async fn show(ShowArgs { id, live }: ShowArgs) -> Result<()> {
-    let (request, mut jobs) = (
-        ListJobsRequest {
-            ids: vec![id.clone()],
-            ..ListJobsRequest::default()
-        },
-        Vec::new(),
-    );
-    let held = fetch(&live, request, |page| {
-        jobs.extend(page);
-        Ok(())
-    });
-    let jobs = match held.await.map(|()| jobs) {
-        Ok(jobs) if !jobs.is_empty() => jobs,
-        // A cluster that was only imported is unknown to the live state.
-        held => match super::report::forgotten_jobs(&live, &id).await {
-            Ok(jobs) if !jobs.is_empty() => jobs,
-            forgotten => held.and(forgotten)?,
-        },
-    };
-    ensure!(!jobs.is_empty(), "there is no job {id}");
-    let stories = efficiency::stories(&live, &id, jobs.clone()).await?;
-    output::print(live.format, &stories, |out| match &stories[..] {
-        [story] => details(out, &story.job).and_then(|()| story.write(out)),
-        _ => {
-            let mut table = JobTable::default();
-            jobs.iter().for_each(|job| table.add(Line::of(job)));
-            table
-                .write(out)
-                .and_then(|()| efficiency::overview(out, &stories))
-        }
-    })
-}
-
 async fn fetch(
     live: &LiveArgs,
     mut request: ListJobsRequest,
@@ -182,14 +138,4 @@ async fn fetch(
         }
         request.page_token = page.next_page_token;
     }
-}
-
-fn details(out: &mut impl Write, job: &Job) -> io::Result<()> {
-    let id = format!("{} on {}", job.id, job.cluster);
-    let lines = [("Job", id), ("Name", job.name.clone())]
-        .into_iter()
-        .chain(words::job_facts(job, words::time));
-    let mut table = Table::new(&["", ""]);
-    lines.for_each(|(name, text)| _ = table.text(name).text(&text));
-    table.write(out)
 }

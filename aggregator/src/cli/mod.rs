@@ -5,11 +5,11 @@ mod certificate;
 mod cloud;
 mod connect;
 mod doctor;
-mod efficiency;
 mod events;
 mod export;
 mod heap;
 mod import;
+mod job;
 mod job_table;
 mod jobs;
 mod manual;
@@ -49,7 +49,7 @@ enum Command {
     /// List jobs, as squeue does but at no cost to the scheduler
     Jobs(jobs::ListArgs),
     /// Show one job
-    Job(jobs::ShowArgs),
+    Job(job::Args),
     /// List nodes
     Nodes(nodes::Args),
     /// Say why a job waits or, with no job, what holds up each partition
@@ -131,7 +131,7 @@ fn run(command: Command) -> Result<()> {
         Command::Token(command) => block_on(token::run(command)),
         Command::Status(args) => block_on(status::run(args)),
         Command::Jobs(args) => block_on(jobs::list(args)),
-        Command::Job(args) => block_on(jobs::show(args)),
+        Command::Job(args) => block_on(job::run(args)),
         Command::Nodes(args) => block_on(nodes::run(args)),
         Command::Backup(args) => block_on(backup::run(args)),
         Command::Verify(args) => verify::verify(args),

@@ -4,15 +4,13 @@ use std::io::{self, Write};
 
 use anyhow::Result;
 use serde_json::{Value, json};
-use spulse_history::Filter;
 use spulse_proto::v1::{
-    Attempt, CatalogRequest, Freshness, Job, ListAttemptsRequest, Period, ReportRequest,
-    ReportResponse, Selection, SummaryLine, SummaryRequest, SummaryResponse,
-    history_client::HistoryClient,
+    Attempt, CatalogRequest, Freshness, ListAttemptsRequest, Period, ReportRequest, ReportResponse,
+    Selection, SummaryLine, SummaryRequest, SummaryResponse, history_client::HistoryClient,
 };
 
 use super::{
-    connect::{Client, LiveArgs},
+    connect::Client,
     output::{self, Format, Table, printable},
     words::{self, Clock},
 };
@@ -255,47 +253,6 @@ async fn html(
         &selection.r#where,
     );
     Ok(writeln!(io::stdout(), "{}", page.alone().into_string())?)
-}
-
-/// The jobs with that id which Slurm may have forgotten, each as its last attempt left it.
-pub async fn forgotten_jobs(live: &LiveArgs, id: &str) -> Result<Vec<Job>> {
-    let clusters =
-        (!live.clusters.is_empty()).then(|| Filter::of("cluster", &live.clusters).to_string());
-    let selection = Some(Selection {
-        r#where: clusters.into_iter().collect(),
-        ..Selection::default()
-    });
-    let request = ListAttemptsRequest {
-        selection,
-        job: id.into(),
-        page_size: u32::MAX,
-        ..Default::default()
-    };
-    let mut jobs: Vec<Job> = Vec::new();
-    let mut latest = foldhash::HashMap::<_, usize>::default();
-    for a in connect(&live.client)
-        .await?
-        .list_attempts(request)
-        .await?
-        .into_inner()
-        .attempts
-        .into_iter()
-        .rev()
-    {
-        let (key, continues) = ((a.cluster.clone(), a.id.clone()), a.continues);
-        let mut job = Job::from(a);
-        match latest.get(&key).filter(|_| continues) {
-            Some(&index) => {
-                job.restarts = jobs[index].restarts + u32::from(jobs[index].state != "RESIZING");
-                jobs[index] = job;
-            }
-            None => {
-                latest.insert(key, jobs.len());
-                jobs.push(job);
-            }
-        }
-    }
-    Ok(jobs)
 }
 
 fn warn(has_data: bool, subject: &str, period: &Option<Period>, freshness: &[Freshness]) {

@@ -62,6 +62,7 @@ pub(super) fn apply(
 fn running(step: &StepUsage, now_ms: i64) -> RunningStep {
     let sane = |load: f32| if load.is_finite() { load.max(0.0) } else { 0.0 };
     RunningStep {
+        uid: step.uid,
         // One from a spool is old news.
         heard_ms: if now_ms - step.time_ms > MAX_SKEW_MS {
             step.time_ms
@@ -85,7 +86,7 @@ pub(super) fn forget_silent(cluster: &mut ClusterView, transaction: &mut Transac
             .steps
             .clone()
             .iter()
-            .filter(|(_, step)| now_ms - step.heard_ms > SILENT_MS)
+            .filter(|(_, step)| (now_ms - step.heard_ms).abs() > SILENT_MS)
         {
             cluster.steps.remove(place);
             transaction.ask_to_join(&cluster.record.name, place.0, now_ms);

@@ -1,80 +1,121 @@
 //! One job: what it is, why it waited, what happened to it and what it used.
 
 use maud::{Markup, html};
-use spulse_proto::v1::{Attempt, Efficiency, Event, Freshness, Job, JobExplanation};
+use spulse_proto::v1::{Efficiency, Event, Job, JobDetails, JobExplanation};
 
 use super::{
     Context,
     chart::{self, Bar},
     frame::{self, Page},
-    lists::{attempt_table, job_table},
-    parts::{badge, card, cells, count, empty, events, facts, job_link, table},
+    lists::{attempt_table, job_table, job_url},
+    parts::{badge, card, cells, count, empty, events, facts, job_link, link, table},
 };
 use crate::model::words;
 
-pub struct JobPage {
-    pub id: String,
-    /// What Slurm holds under the id: several records for an array, and none once it has forgotten the job.
-    pub records: Vec<Job>,
-    /// Newest first.
-    pub attempts: Vec<Attempt>,
-    pub explanation: Option<JobExplanation>,
-    pub events: Vec<Event>,
-    pub efficiency: Option<Efficiency>,
-    pub freshness: Vec<Freshness>,
-}
+/// An array may have thousands of tasks and attempts, and a table lists no more than this.
+const MAX_ROWS: usize = 200;
 
-impl JobPage {
-    pub fn page(&self, context: &Context) -> Page {
-        let job = self
-            .explanation
-            .as_ref()
-            .and_then(|why| why.job.clone())
-            .or(self.records.first().cloned());
-        let job = job
-            .or_else(|| self.attempts.first().cloned().map(Job::from))
-            .unwrap_or_default();
-        let body = html! {
-            (card(3, "The job", details(context, &job)))
-            (card(3, if job.start_time > 0 { "Why it waited" } else { "Why it waits" }, match &self.explanation {
-                Some(explanation) => why(context, explanation),
-                None => empty("Spulse did not watch this job wait."),
-            }))
-            (card(3, "Timeline", if self.events.is_empty() { recorded_times(context, &job) } else { events(context, &self.events) }))
-            (card(3, "Efficiency", match &self.efficiency {
-                Some(used) => efficiency(used),
-                None if job.start_time == 0 => empty("It has not run."),
-                None => empty("No usage was reported for it. That takes the plugin on the compute nodes, or an import with steps."),
-            }))
-            @if self.records.len() > 1 { (card(6, "In the queue", job_table(context, &self.records))) }
-            @if self.attempts.len() > 1 { (card(6, "Attempts", attempt_table(context, &self.attempts))) }
-        };
-        Page {
-            title: format!("Job {}", self.id),
-            subtitle: format!(
-                "{} · {}",
-                job.cluster,
-                if self.records.is_empty() {
-                    "From the history".into()
-                } else {
-                    frame::as_of(context)
-                }
-            ),
-            section: if self.records.is_empty() {
-                "usage"
-            } else {
-                "now"
-            },
-            live: !self.records.is_empty() && context.param("at").is_empty(),
-            freshness: self.freshness.clone(),
-            controls: html! {},
-            body,
-        }
+/// `elsewhere` has the jobs with the same id on other clusters, which are only linked to.
+pub fn page(context: &Context, shown: JobDetails, elsewhere: &[JobDetails]) -> Page {
+    let job = shown.job.clone().unwrap_or_default();
+    let parts: Vec<_> = shown
+        .parts
+        .iter()
+        .take(MAX_ROWS)
+        .filter_map(|part| part.job.clone())
+        .collect();
+    let attempts: Vec<_> = shown
+        .attempts
+        .iter()
+        .rev()
+        .take(MAX_ROWS)
+        .cloned()
+        .collect();
+    let has_reruns = shown
+        .attempts
+        .iter()
+        .any(|attempt| attempt.continues || attempt.followed);
+    let is_past = !context.param("at").is_empty();
+    let heading = |title: &str, all: usize| match all {
+        0..=MAX_ROWS => title.to_owned(),
+        _ => format!("{title}: {MAX_ROWS} of {}", count(all as u64)),
+    };
+    let explained = shown
+        .explanation
+        .as_ref()
+        .and_then(|why| why.job.as_ref())
+        .unwrap_or(&job);
+    let subject = if explained.id == job.id {
+        "it"
+    } else {
+        &explained.id
+    };
+    let verb = if explained.start_time > 0 || explained.end_time > 0 {
+        "waited"
+    } else {
+        "waits"
+    };
+    let namesakes = namesakes(context, &job, &shown.other_submit_times, elsewhere);
+
+    let body = html! {
+        (card(3, "The job", details(context, &job, &shown)))
+        (card(3, &format!("Why {subject} {verb}"), match &shown.explanation {
+            Some(explanation) => why(context, explanation),
+            None => empty("Spulse did not watch this job wait."),
+        }))
+        (card(3, "Timeline", if shown.timeline.is_empty() { recorded_times(context, &job) } else { events(context, &shown.timeline) }))
+        (card(3, "Efficiency", match &shown.efficiency {
+            Some(used) => efficiency(used),
+            None if job.start_time == 0 => empty("It has not run."),
+            None if is_past && job.end_time == 0 => empty("What it had used by then is not kept."),
+            None => empty("No usage was reported for it. That takes the plugin on the compute nodes, or an import with steps."),
+        }))
+        @if parts.len() > 1 { (card(6, &heading("Its parts", shown.parts.len()), job_table(context, &parts))) }
+        @if has_reruns { (card(6, &heading("Attempts", shown.attempts.len()), attempt_table(context, &attempts))) }
+        @if !namesakes.is_empty() { (card(6, "Other jobs with this id", html! { ul { @for other in &namesakes { li { (other) } } } })) }
+    };
+    let source = if shown.in_queue {
+        frame::as_of(context)
+    } else {
+        "From the history".into()
+    };
+    Page {
+        title: format!("Job {}", context.param("id")),
+        subtitle: format!("{} · {source}", job.cluster),
+        section: if shown.in_queue { "now" } else { "usage" },
+        live: shown.in_queue && !is_past,
+        freshness: Vec::from_iter(shown.freshness),
+        controls: html! {},
+        body,
     }
 }
 
-fn details(context: &Context, job: &Job) -> Markup {
-    html! { p.lead { b { (job.name) } " " (badge(&job.state)) } (facts(words::job_facts(job, |time| context.when(time)))) }
+fn details(context: &Context, job: &Job, shown: &JobDetails) -> Markup {
+    html! {
+        p.lead { b { (job.name) } " " (badge(&job.state)) @if !shown.outcome.is_empty() { " " (shown.outcome) } }
+        (facts(words::job_facts(job, |time| context.when(time))))
+        @for note in &shown.notes { (empty(note)) }
+    }
+}
+
+/// Links to the other jobs that have had the id, on this cluster and on others.
+fn namesakes(
+    context: &Context,
+    job: &Job,
+    other_submit_times: &[i64],
+    elsewhere: &[JobDetails],
+) -> Vec<Markup> {
+    let here = other_submit_times.iter().map(|&time| (&job.cluster, time));
+    let others = elsewhere.iter().filter_map(|other| other.job.as_ref());
+    let there = others.map(|other| (&other.cluster, other.submit_time));
+    let to_link = |(cluster, time): (&String, i64)| {
+        let url = job_url(context, cluster, context.param("id"), time);
+        link(
+            Some(url),
+            format!("On {cluster} {}", context.when(time)).trim_end(),
+        )
+    };
+    here.chain(there).map(to_link).collect()
 }
 
 fn recorded_times(context: &Context, job: &Job) -> Markup {
@@ -166,9 +207,13 @@ fn efficiency(used: &Efficiency) -> Markup {
     });
     html! {
         (chart::bars("share", bars))
+        @if let Some(mib) = used.peak_memory_mib {
+            p { "Its memory peaked at " (words::memory(mib)) "." @if used.attempts > 1 { " These figures cover " (used.attempts) " runs." } }
+        }
         @if used.lower_bound { (empty("These are lower bounds: not every step could be measured in full.")) }
         @if used.oom_kills > 0 { p { (words::count(used.oom_kills, "task")) " ran out of memory." } }
         @if !used.suggested_options.is_empty() { p { "Next time, try " code { (used.suggested_options) } } }
+        @if !used.advice.is_empty() { p { (used.advice) } }
         @if !used.steps.is_empty() { (table(&["Step", "State", ">Ran for", ">CPU time", ">Peak memory"], steps)) }
     }
 }

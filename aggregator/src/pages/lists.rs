@@ -6,9 +6,9 @@ use spulse_proto::v1::{
 };
 
 use super::{
-    Context,
+    Context, Url,
     frame::{self, Page},
-    parts::{badge, card, cells, choices, count, empty, job_link, link, meter, table},
+    parts::{badge, card, cells, choices, count, empty, link, meter, table},
     usage::{SELECTION, chips},
 };
 use crate::model::words;
@@ -109,6 +109,16 @@ fn live_list(
     }
 }
 
+/// A job's page. With the submit time, the address goes on naming this job when another gets its id.
+pub(super) fn job_url(context: &Context, cluster: &str, id: &str, submit_time: i64) -> Url {
+    let url = context.link("job").set("cluster", cluster).set("id", id);
+    if submit_time > 0 {
+        url.set("submitted", submit_time)
+    } else {
+        url
+    }
+}
+
 pub(super) fn job_table(context: &Context, jobs: &[Job]) -> Markup {
     let row = |job: &Job| {
         let place = if job.node_list.is_empty() {
@@ -117,7 +127,10 @@ pub(super) fn job_table(context: &Context, jobs: &[Job]) -> Markup {
             &job.node_list
         };
         let (id, ran) = (
-            job_link(context, &job.cluster, &job.id),
+            link(
+                Some(job_url(context, &job.cluster, &job.id, job.submit_time)),
+                &job.id,
+            ),
             words::span(job.run_seconds as i64),
         );
         cells![
@@ -187,8 +200,17 @@ pub(super) fn attempt_table(context: &Context, attempts: &[Attempt]) -> Markup {
         } else {
             "–".into()
         };
+        // Some logs have no submit times, and the start then stands in.
+        let submitted = if each.submit_time > 0 {
+            each.submit_time
+        } else {
+            each.start_time
+        };
         let (id, ran) = (
-            job_link(context, &each.cluster, &each.id),
+            link(
+                Some(job_url(context, &each.cluster, &each.id, submitted)),
+                &each.id,
+            ),
             words::span(each.run_seconds as i64),
         );
         cells![

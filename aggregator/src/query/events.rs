@@ -2,12 +2,13 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use spulse_proto::v1::{Event, StreamEventsRequest, StreamEventsResponse};
+use spulse_proto::v1::{Event, Scope, StreamEventsRequest, StreamEventsResponse};
 use tokio::sync::watch;
 use tonic::Status;
 
 use super::{
     Access, Query, Result, Viewer, internal,
+    job::{Identity, Wanted},
     jobs::{check_length, parse_ids},
     matches,
 };
@@ -31,6 +32,8 @@ pub struct EventCursor {
     viewer: Viewer,
     request: StreamEventsRequest,
     ids: Vec<JobId>,
+    /// With `latest_jobs_only`: for each of `ids`, the job that has it on each cluster.
+    latest_jobs: Vec<BTreeMap<String, Identity>>,
     nodes: HostList,
     /// For each cluster, the entry being read and how many of its items were.
     places: BTreeMap<String, (Position, usize)>,
@@ -68,11 +71,28 @@ impl Query {
             }
         }
         let ids = parse_ids(&request.job_ids)?;
+        let mut latest_jobs = vec![BTreeMap::new(); ids.len()];
+        if request.latest_jobs_only {
+            let scope = Scope {
+                clusters: request.clusters.clone(),
+                at_time: 0,
+            };
+            for (&id, by_cluster) in ids.iter().zip(&mut latest_jobs) {
+                let wanted = Wanted {
+                    scope: &scope,
+                    id,
+                    submit_time: 0,
+                };
+                let found = self.find_jobs(viewer, &wanted)?;
+                by_cluster.extend(found.into_iter().map(|job| (job.cluster, job.identity)));
+            }
+        }
         Ok(EventCursor {
             query: self.clone(),
             viewer: viewer.clone(),
             request,
             ids,
+            latest_jobs,
             nodes,
             places,
             view: self.view.clone(),
@@ -117,7 +137,7 @@ impl EventCursor {
                         place.1 = index;
                         break;
                     }
-                    if self.wants(&item, &access) {
+                    if self.wants(name, &item, &access) {
                         events.push(event_message(name, item));
                     }
                 }
@@ -137,7 +157,16 @@ impl EventCursor {
         self.request.follow && self.view.changed().await.is_ok()
     }
 
-    fn wants(&self, item: &FeedItem, access: &Access) -> bool {
+    fn is_of_wanted_job(&self, cluster: &str, item: &FeedItem) -> bool {
+        self.ids.iter().zip(&self.latest_jobs).any(|(id, latest)| {
+            id.matches(item)
+                && latest
+                    .get(cluster)
+                    .is_none_or(|job| job.is_not_before(item))
+        })
+    }
+
+    fn wants(&self, cluster: &str, item: &FeedItem, access: &Access) -> bool {
         let (event, request) = (&item.event, &self.request);
         let selected = if event.job.is_empty() {
             access.node_history.0
@@ -147,7 +176,7 @@ impl EventCursor {
         } else {
             request.nodes.is_empty()
                 && matches(&request.users, &event.user)
-                && (self.ids.is_empty() || self.ids.iter().any(|id| id.matches(item)))
+                && (self.ids.is_empty() || self.is_of_wanted_job(cluster, item))
                 && access.job_history.shows(item.uid, &item.account)
         };
         selected
@@ -157,7 +186,7 @@ impl EventCursor {
 }
 
 /// A stored event as the API shows it.
-fn event_message(cluster: &str, item: FeedItem) -> Event {
+pub(super) fn event_message(cluster: &str, item: FeedItem) -> Event {
     let stored = item.event;
     Event {
         cluster: cluster.into(),

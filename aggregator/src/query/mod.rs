@@ -3,10 +3,12 @@
 //! Each query takes a viewer and a scope, and filters rows before it groups them.
 
 mod access;
+mod attempt;
 mod elastic;
 mod events;
 mod examine;
 mod group;
+mod job;
 mod jobs;
 mod nodes;
 mod page;

@@ -26,6 +26,7 @@ pub(super) fn router() -> Router<Arc<Query>> {
         .route("/backfill", json(Query::backfill))
         .route("/rpcs", json(Query::rpcs))
         .route("/jobs", json(Query::jobs))
+        .route("/job", json(Query::job))
         .route("/efficiency", json(Query::efficiency))
         .route("/nodes", json(Query::nodes))
         .route(

@@ -161,7 +161,15 @@ fn check(c: &Cluster, ids: &[u32], lower_bound: bool) {
             0.0,
         )
     });
-    let shown = c.user("alice").run(&format!("spulse job {}", ids[2]));
+    // The nodes' reports may have arrived before the controller's.
+    let shown = eventually("the controller's events", || {
+        let shown = c.user("alice").run(&format!("spulse job {}", ids[2]));
+        if shown.contains("ended") {
+            Ok(shown)
+        } else {
+            Err(shown)
+        }
+    });
     for text in [
         "submitted",
         "started",

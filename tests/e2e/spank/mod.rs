@@ -1,8 +1,11 @@
 //! The SPANK side: what jobs really used, and that measuring it changes no job.
 
+mod advice;
 mod cgroups;
 mod containment;
+mod identity;
 mod known;
+mod one_job;
 
 use serde_json::Value;
 use spulse_tests::{Builder, Cluster, SLEEP, eventually, wait_eq, wait_for, wait_until};
@@ -34,6 +37,35 @@ fn start(builder: Builder) -> Cluster {
 fn efficiency(c: &Cluster, job: impl std::fmt::Display) -> Value {
     let output = c.try_run(&format!("spulse job {job} --format json"));
     serde_json::from_slice::<Value>(&output.stdout).unwrap_or_default()[0]["efficiency"].clone()
+}
+
+/// A job's page without its tags, as a visitor with no token sees it.
+fn page_text(c: &Cluster, address: &str) -> String {
+    let html = c.get(address);
+    let texts = html
+        .split('<')
+        .map(|part| part.split_once('>').map_or(part, |(_, text)| text));
+    Vec::from_iter(texts.filter(|text| !text.trim().is_empty()).map(str::trim)).join(" ")
+}
+
+/// Waits until the nodes have reported the end of this many batch steps of a job, and the controller its own end.
+fn wait_measured(c: &Cluster, job: impl std::fmt::Display, batch_steps: usize) -> Value {
+    eventually("the job's usage", || {
+        let output = c.try_run(&format!("spulse job {job} --format json"));
+        let shown = serde_json::from_slice::<Value>(&output.stdout).unwrap_or_default()[0].clone();
+        let steps = shown["efficiency"]["steps"]
+            .as_array()
+            .cloned()
+            .unwrap_or_default();
+        let ended = steps
+            .iter()
+            .filter(|step| step["name"] == "batch" && step["state"] != "RUNNING");
+        if ended.count() >= batch_steps && shown["end_time"].as_i64() > Some(0) {
+            Ok(shown)
+        } else {
+            Err(shown)
+        }
+    })
 }
 
 /// Its figures once its batch step is in that state.

@@ -1,19 +1,19 @@
 //! What a job used, from its steps' reports: which attempt each belongs to, and what they add up to.
 
 mod advice;
+mod assign;
 #[cfg(test)]
 mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-pub use advice::{Held, Suggestion};
+pub use advice::{Run, suggest};
+pub use assign::{Span, assign};
 use spulse_history::{Attempt, Ending, Source, Used};
 use spulse_proto::ingest::{Consumed, StepUsage, step_usage::State};
 
 /// A node reports a running step every minute, so one that is silent for this long has gone.
 pub const SILENT_MS: i64 = 200_000;
-/// MUNGE stops working when clocks differ by more.
-const MAX_SKEW_MS: i64 = 300_000;
 /// Steps with one id that are further apart than this are of different jobs.
 const LONGEST_PAUSE_MS: i64 = 7 * 86_400_000;
 
@@ -36,46 +36,12 @@ pub struct Total {
     pub tasks: u32,
 }
 
-/// Gives each step of one job id to the attempts in which it ran, given their starts and ends in seconds.
-/// The second list has the steps that fit none.
-pub fn assign<'a>(
-    steps: &'a [StepUsage],
-    attempts: &[(i64, i64)],
-) -> (Vec<Vec<Part<'a>>>, Vec<&'a StepUsage>) {
-    let (mut parts, mut strays) = (vec![Vec::new(); attempts.len()], Vec::new());
-    for step in steps {
-        // Negative for a gap. Slurm rounds times down.
-        let overlap = |&(start, end): &(i64, i64)| {
-            step.time_ms.min(end * 1000 + 999) - step.start_ms.max(start * 1000)
-        };
-        let overlaps: Vec<_> = attempts.iter().map(overlap).collect();
-        let whole: i64 = overlaps.iter().filter(|overlap| **overlap > 0).sum();
-        match (0..attempts.len()).max_by_key(|&index| overlaps[index]) {
-            Some(_) if whole > 0 => (parts
-                .iter_mut()
-                .zip(&overlaps)
-                .filter(|(_, overlap)| **overlap > 0))
-            .for_each(|(parts, &overlap)| parts.push((step, overlap as f64 / whole as f64))),
-            Some(nearest) if overlaps[nearest] > -MAX_SKEW_MS => parts[nearest].push((step, 1.0)),
-            _ => strays.push(step),
-        }
-    }
-    (parts, strays)
-}
-
 /// Splits one job id's steps, oldest first, into attempts by what the steps themselves tell.
 pub fn runs<'a>(steps: &[&'a StepUsage]) -> Vec<Vec<Part<'a>>> {
     let (mut runs, mut seen, mut end_ms) = (Vec::<Vec<Part>>::new(), BTreeSet::new(), 0);
     for &step in steps {
         // Only a requeue, or a new job with an old id, starts a step on a node again, or a second batch step.
-        let place = (
-            step.step_id,
-            if step.step_id == StepUsage::BATCH {
-                ""
-            } else {
-                &*step.node
-            },
-        );
+        let place = assign::place(step);
         let goes_on = |run: &&mut Vec<Part>| {
             run[0].0.uid == step.uid
                 && !seen.contains(&place)

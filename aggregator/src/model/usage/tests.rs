@@ -31,6 +31,15 @@ fn step(
     }
 }
 
+fn span(start: i64, end: i64) -> Span<'static> {
+    Span {
+        start,
+        end,
+        uid: Some(0),
+        ..Span::default()
+    }
+}
+
 fn whole(steps: &[StepUsage]) -> Vec<Part<'_>> {
     steps.iter().map(|step| (step, 1.0)).collect()
 }
@@ -85,7 +94,7 @@ fn a_step_goes_to_its_own_attempt_despite_clocks_requeues_and_old_ids() {
         step(BATCH, "b", (2000, 2100), 2, 0),
         step(BATCH, "a", (9000, 9001), 4, 0),
     ];
-    let (parts, strays) = assign(&steps, &[(1000, 1005), (2000, 2100)]);
+    let (parts, strays) = assign(&steps, &[span(1000, 1005), span(2000, 2100)]);
     assert_eq!(
         (parts, strays),
         (
@@ -122,31 +131,45 @@ fn steps_alone_tell_a_requeue_onto_another_node() {
 }
 
 #[test]
-fn suggests_less_of_what_was_idle_and_more_of_what_ran_out() {
-    let options = |state, cpu_seconds, peak, tasks| {
-        let held = Held {
-            state,
-            cpus: 16,
-            nodes: 2,
-            memory_mib: Some(16_384),
-            time_limit_seconds: Some(7200),
-            run_seconds: 5400.0,
-        };
-        held.suggest(Some(cpu_seconds), Some(peak), tasks).options()
+fn a_step_never_goes_to_another_owner_or_to_an_attempt_that_has_it() {
+    let of_bob = StepUsage {
+        uid: 5,
+        user: "bob".into(),
+        ..step(0, "a", (1001, 1004), 1, 0)
     };
+    let steps = [
+        step(BATCH, "b", (980, 990), 1, 0),
+        step(BATCH, "a", (1000, 1005), 1, 0),
+        of_bob,
+    ];
+    let (parts, strays) = assign(&steps, &[span(1000, 1005)]);
     assert_eq!(
-        options("COMPLETED", 4.02 * 5400.0, 500, 2),
-        "--cpus-per-task=2 --mem=700M"
+        (parts, strays),
+        (vec![whole(&steps[1..2])], vec![&steps[0], &steps[2]])
     );
-    assert_eq!(options("COMPLETED", 15.0 * 5400.0, 7000, 2), "");
-    assert_eq!(
-        options("COMPLETED", 5400.0, 8100, 16),
-        "--mem=10G",
-        "sixteen tasks need sixteen CPUs"
-    );
-    assert_eq!(options("OUT_OF_MEMORY", 1.0, 8192, 2), "--mem=16G");
-    assert_eq!(options("TIMEOUT", 1.0, 10, 2), "--time=4:00:00");
-    assert_eq!(options("CANCELLED", 1.0, 10, 2), "");
+
+    for user in ["bob", "5"] {
+        let imported = Span {
+            user,
+            uid: None,
+            ..span(1000, 1005)
+        };
+        assert_eq!(assign(&steps, &[imported]).0, [whole(&steps[2..])]);
+    }
+}
+
+#[test]
+fn only_a_resize_shares_a_step_with_the_next_attempt() {
+    let steps = [step(BATCH, "a", (1000, 1200), 1, 0)];
+    let sharers = |was_resized| {
+        let first = Span {
+            was_resized,
+            ..span(1000, 1100)
+        };
+        let (parts, _) = assign(&steps, &[first, span(1100, 1200)]);
+        parts.iter().map(Vec::len).collect::<Vec<_>>()
+    };
+    assert_eq!((sharers(true), sharers(false)), (vec![1, 1], vec![1, 0]));
 }
 
 proptest! {
@@ -155,11 +178,11 @@ proptest! {
     #[test]
     fn every_second_of_cpu_goes_to_exactly_one_place(
         steps in prop::collection::vec((0..3u32, 0..3000i64, 0..500i64, 0..100u64), 0..12),
-        attempts in prop::collection::vec((0..3000i64, 0..500i64), 0..4),
+        attempts in prop::collection::vec((0..3000i64, 0..500i64, any::<bool>()), 0..4),
     ) {
         let mut steps: Vec<_> = steps.into_iter().map(|(id, start, run, cpu)| step(BATCH + id, "a", (start, start + run), cpu, 0)).collect();
         steps.sort_by_key(|step| step.start_ms);
-        let (parts, strays) = assign(&steps, &Vec::from_iter(attempts.iter().map(|(start, run)| (*start, start + run))));
+        let (parts, strays) = assign(&steps, &Vec::from_iter(attempts.iter().map(|&(start, run, was_resized)| Span { was_resized, ..span(start, start + run) })));
         let cpu_us = |parts: &Vec<Part>| Total::of(parts).consumed.cpu_us();
         let sum: u64 = parts.iter().chain(&runs(&strays)).map(cpu_us).sum();
         prop_assert!(sum.abs_diff(cpu_us(&whole(&steps))) < 50);

@@ -37,11 +37,20 @@ impl Sight {
     /// Each job's load, and its owner where a controller tells. Nothing is kept of the past.
     pub fn loads(&self) -> Vec<(Option<&Owner>, Load)> {
         let is_recent = |heard_ms: i64| (self.time * 1000 - heard_ms).abs() < SILENT_MS;
+        // A step can outlast its job, and the id may have gone to someone else's since.
+        let is_of_holder = |job_id: u32, uid: u32| {
+            self.state
+                .jobs
+                .get(job_id)
+                .is_none_or(|job| job.owner.uid == uid)
+        };
         let steps: Vec<_> = self
             .latest
             .steps
             .iter()
-            .filter(|(_, step)| is_recent(step.heard_ms))
+            .filter(|((job_id, ..), step)| {
+                is_recent(step.heard_ms) && is_of_holder(*job_id, step.uid)
+            })
             .collect();
         let jobs = steps
             .chunk_by(|(a, _), (b, _)| a.0 == b.0)

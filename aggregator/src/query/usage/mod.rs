@@ -1,24 +1,45 @@
 //! What jobs really use: one job's efficiency, and the load of all that are running.
+//!
+//! Nodes report steps by job id alone. This module reads the steps of a job that has been found, and leaves out those
+//! of every other job that has had the id. [`figures`] then turns steps into efficiency.
 
+mod figures;
 mod load;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
+use figures::Measured;
 pub use load::Load;
+use spulse_history::{self as history, Source};
 use spulse_proto::{
-    ingest::{StepUsage, step_usage::State},
-    v1::{
-        Attempt, Efficiency, EfficiencyRequest, EfficiencyResponse, ListAttemptsRequest, Selection,
-        Step,
-    },
+    ingest::StepUsage,
+    v1::{Attempt, Efficiency, EfficiencyRequest, EfficiencyResponse, Scope},
 };
 use tonic::Status;
 
-use super::{Query, Result, Viewer, internal};
+use super::{
+    Query, Result, Viewer, history_status, internal,
+    job::{FoundJob, Part, Wanted},
+};
 use crate::model::{
     now_ms,
-    usage::{self, Held, Part, Total},
+    usage::{self, Span},
 };
+
+/// What each part of a job used.
+pub struct JobUsage {
+    /// In the order of the job's parts.
+    parts: Vec<PartUsage>,
+}
+
+struct PartUsage {
+    /// The attempts whose usage is known, oldest first.
+    measured: Vec<Measured>,
+    /// It has ended, and no attempt that ran is missing from `measured`.
+    is_final: bool,
+    /// An attempt ran, and nothing is known of what it used.
+    has_gaps: bool,
+}
 
 impl Query {
     pub fn efficiency(
@@ -29,205 +50,170 @@ impl Query {
         if request.id.is_empty() {
             return Err(Status::invalid_argument("give a job's id, as in id=12"));
         }
-        let filter = spulse_history::Filter::of("cluster", request.clusters);
-        let r#where = if filter.values.is_empty() {
-            Vec::new()
-        } else {
-            vec![filter.to_string()]
+        let wanted = Wanted {
+            scope: &Scope {
+                clusters: request.clusters,
+                at_time: 0,
+            },
+            id: request.id.parse().map_err(Status::invalid_argument)?,
+            submit_time: request.submit_time,
         };
-        let selection = Some(Selection {
-            r#where,
-            ..Selection::default()
-        });
-        // Steps are shown only through attempts, which the viewer's rights have been applied to.
-        let request = ListAttemptsRequest {
-            selection,
-            job: request.id,
-            page_size: u32::MAX,
-            ..Default::default()
-        };
-        let mut jobs = BTreeMap::<_, Vec<_>>::new();
-        for attempt in self
-            .attempts(viewer, request)?
-            .attempts
-            .into_iter()
-            .filter(|attempt| attempt.start_time > 0)
-        {
-            jobs.entry((attempt.cluster.clone(), attempt.id.clone(), attempt.raw_id))
-                .or_default()
-                .push(attempt);
+        let mut attempts = Vec::new();
+        for found in self.find_jobs(viewer, &wanted)? {
+            let usage = self.usage_of(&found, &found.parts(), 0)?;
+            let measured = usage.parts.iter().flat_map(|part| &part.measured);
+            attempts.extend(measured.map(Measured::alone));
         }
+        attempts.sort_by_key(|attempt| attempt.start_time);
+        Ok(EfficiencyResponse { attempts })
+    }
 
-        let (now_ms, mut answers) = (now_ms(), Vec::new());
-        for ((cluster, _, number), attempts) in &jobs {
-            let number = number.and_then(|number| number.try_into().ok());
-            let steps = number
-                .map(|id| self.store.steps(cluster, id))
-                .transpose()
-                .map_err(internal)?
-                .unwrap_or_default();
-            let span = |attempt: &Attempt| {
-                (
-                    attempt.start_time,
-                    if attempt.end_time > 0 {
-                        attempt.end_time
-                    } else {
-                        now_ms / 1000
-                    },
-                )
-            };
-            let (parts, _) = usage::assign(&steps, &attempts.iter().map(span).collect::<Vec<_>>());
-            for (attempt, parts) in attempts.iter().zip(&parts) {
-                let steps = if jobs.len() == 1 {
-                    by_step(parts, now_ms)
-                } else {
-                    Vec::new()
-                };
-                answers.extend(efficiency(attempt, parts).map(|efficiency| Efficiency {
-                    steps,
-                    ..efficiency
-                }));
+    /// Only a step's latest report is kept, so at a past moment an attempt that had yet to end has no usage.
+    pub(super) fn usage_of(
+        &self,
+        found: &FoundJob,
+        parts: &[Part],
+        at_time: i64,
+    ) -> Result<JobUsage> {
+        let mut steps = BTreeMap::new();
+        for number in BTreeSet::from_iter(found.attempts.iter().filter_map(step_number)) {
+            let of_number = self.store.steps(&found.cluster, number).map_err(internal)?;
+            if !of_number.is_empty() {
+                steps.insert(number, of_number);
             }
         }
-        answers.sort_by_key(|answer| answer.start_time);
-        Ok(EfficiencyResponse { attempts: answers })
-    }
-}
-
-/// `None` if nothing is known of what it used.
-fn efficiency(attempt: &Attempt, parts: &[Part]) -> Option<Efficiency> {
-    let total = (!parts.is_empty()).then(|| Total::of(parts));
-    let (used, consumed) = (
-        total.as_ref().map(Total::used).unwrap_or_default(),
-        total.as_ref().map(|total| total.consumed),
-    );
-    let seconds = |us: u64| us as f64 / 1e6;
-    // As in reports, the higher of the nodes' figure and an import's stands.
-    let higher = |ms: Option<u64>, stored: Option<f64>| {
-        ms.map(|ms| ms as f64 / 1e3)
-            .into_iter()
-            .chain(stored)
-            .reduce(f64::max)
-    };
-    let (cpu_seconds, gpu_seconds) = (
-        higher(used.cpu_ms, attempt.used_cpu_seconds),
-        higher(used.gpu_ms, attempt.used_gpu_seconds),
-    );
-    let peak_memory_mib = used.peak_memory_mib.max(attempt.peak_memory_mib);
-    cpu_seconds.or(peak_memory_mib.map(|_| 0.0))?;
-
-    // Without a controller, a running attempt's record is as old as its first step.
-    let nodes = usage::node_list(parts);
-    let fresh = usage::attempt("", parts, &nodes, 0).filter(|_| attempt.source == "node");
-    let (cpus, memory_mib) = fresh.map_or((attempt.cpus, attempt.memory_mib), |fresh| {
-        (fresh.cpus, fresh.memory_mib)
-    });
-    let run_seconds = covered_seconds(attempt, parts);
-    let share = |used: Option<f64>, held: f64| Some(used? / held).filter(|_| held > 0.0);
-    let held = Held {
-        state: &attempt.state,
-        cpus,
-        nodes: attempt.nodes,
-        memory_mib,
-        time_limit_seconds: attempt.time_limit_seconds,
-        run_seconds,
-    };
-    let node_peak_mib = total
-        .as_ref()
-        .map(|total| usage::mib(total.node_peak_bytes));
-    let node_peak_mib =
-        node_peak_mib.max(peak_memory_mib.map(|mib| mib.div_ceil(attempt.nodes.max(1).into())));
-    let total = total.unwrap_or_default();
-    let suggestion = held.suggest(cpu_seconds, node_peak_mib, total.tasks);
-    Some(Efficiency {
-        cluster: attempt.cluster.clone(),
-        id: attempt.id.clone(),
-        start_time: attempt.start_time,
-        run_seconds,
-        cpu_seconds,
-        user_seconds: consumed.map(|consumed| seconds(consumed.user_us)),
-        system_seconds: consumed.map(|consumed| seconds(consumed.system_us)),
-        cpu_efficiency: share(cpu_seconds, f64::from(cpus) * run_seconds),
-        peak_memory_mib,
-        mem_efficiency: share(
-            peak_memory_mib.map(|mib| mib as f64),
-            memory_mib.unwrap_or(0) as f64,
-        ),
-        read_bytes: consumed.map(|consumed| consumed.read_bytes),
-        write_bytes: consumed.map(|consumed| consumed.write_bytes),
-        gpu_seconds,
-        gpu_efficiency: share(gpu_seconds, attempt.gpus.unwrap_or(0.0) * run_seconds),
-        gpu_memory_mib: total.gpu_memory_bytes.map(usage::mib),
-        oom_kills: total.oom_kills,
-        lower_bound: total.lower_bound,
-        nodes_used: total.nodes,
-        suggested_options: suggestion.options(),
-        suggested_cpus: suggestion.cpus,
-        steps: Vec::new(),
-    })
-}
-
-/// A running job's figures are up to a minute old, and so is the run time to compare them with. Its steps report at
-/// different times, and the busiest matters most.
-fn covered_seconds(attempt: &Attempt, parts: &[Part]) -> f64 {
-    let running = parts
-        .iter()
-        .map(|(step, _)| step)
-        .filter(|step| step.state() == State::Running && attempt.end_time == 0);
-    let Some(busiest) = running.max_by(|a, b| a.cpu_load.total_cmp(&b.cpu_load)) else {
-        return attempt.run_seconds as f64;
-    };
-    let ends = parts
-        .iter()
-        .filter(|(step, _)| step.state() != State::Running)
-        .map(|(step, _)| step.time_ms);
-    let reported =
-        (ends.fold(busiest.time_ms, i64::max) - attempt.start_time * 1000).max(0) as f64 / 1e3;
-    if attempt.source == "node" {
-        reported
-    } else {
-        reported.min(attempt.run_seconds as f64 + 1.0)
-    }
-}
-
-fn by_step(parts: &[Part], now_ms: i64) -> Vec<Step> {
-    let mut groups = BTreeMap::<_, Vec<Part>>::new();
-    parts
-        .iter()
-        .for_each(|&part| groups.entry(part.0.step_id).or_default().push(part));
-    let mut groups: Vec<_> = groups.into_values().collect();
-    groups.sort_by_key(|parts| parts[0].0.start_ms);
-    let step = |parts: Vec<Part>| {
-        let (first, total, (state, code, signal)) = (
-            parts[0].0,
-            Total::of(&parts),
-            usage::outcome(&parts, now_ms),
-        );
-        let sum = |figure: fn(&StepUsage) -> u64| {
-            parts
-                .iter()
-                .map(|(step, _)| figure(step))
-                .fold(0, u64::saturating_add)
+        // These are read whoever owns them, but serve only to keep their steps out of the answer.
+        let namesakes = if steps.is_empty() {
+            history::Batch::default()
+        } else {
+            let numbers = steps.keys().copied().collect();
+            history::attempts_numbered(&self.store.history_snapshot(), &found.cluster, &numbers)
+                .map_err(history_status)?
         };
-        Step {
-            name: StepUsage::step_name(first.step_id),
-            state: state.into(),
-            nodes: total.nodes,
-            tasks: total.tasks,
-            start_time: first.start_ms / 1000,
-            run_seconds: parts
-                .iter()
-                .map(|(step, _)| step.time_ms - first.start_ms)
-                .max()
-                .unwrap_or(0) as f64
-                / 1e3,
-            cpu_seconds: total.consumed.cpu_us() as f64 / 1e6,
-            peak_memory_mib: usage::mib(sum(|step| step.peak_memory_bytes)),
-            read_bytes: total.consumed.read_bytes,
-            write_bytes: total.consumed.write_bytes,
-            exit_code: code.into(),
-            exit_signal: signal.into(),
+        let mut namesakes_by_number = BTreeMap::<u64, Vec<history::Attempt>>::new();
+        for attempt in namesakes.attempts() {
+            let number = attempt.raw_id.map_or(attempt.job_id, u64::from);
+            namesakes_by_number.entry(number).or_default().push(attempt);
         }
-    };
-    groups.into_iter().map(step).collect()
+
+        let now_ms = now_ms();
+        let usage_of_part = |part: &Part| {
+            let ran: Vec<&Attempt> = part
+                .attempts
+                .iter()
+                .copied()
+                .filter(|attempt| attempt.start_time > 0)
+                .collect();
+            let number = ran.iter().copied().find_map(step_number);
+            let steps: &[StepUsage] = number
+                .and_then(|number| steps.get(&number))
+                .map_or(&[], Vec::as_slice);
+
+            let mut spans: Vec<Span> = ran
+                .iter()
+                .map(|attempt| own_span(found, attempt, now_ms / 1000))
+                .collect();
+            if let Some(number) = number {
+                let namesakes = namesakes_by_number
+                    .get(&number.into())
+                    .map_or(&[][..], Vec::as_slice);
+                add_rivals(&mut spans, found, number, namesakes, now_ms / 1000);
+            }
+            let (steps_by_span, _) = usage::assign(steps, &spans);
+
+            let lists_steps = parts.len() == 1;
+            let measured: Vec<_> = ran
+                .iter()
+                .zip(&steps_by_span)
+                .filter(|(attempt, _)| at_time == 0 || attempt.end_time > 0)
+                .filter_map(|(attempt, steps)| Measured::new(attempt, steps, lists_steps, now_ms))
+                .collect();
+            let has_gaps = measured.len() < ran.len();
+            PartUsage {
+                measured,
+                is_final: part.job.end_time > 0 && !has_gaps,
+                has_gaps,
+            }
+        };
+        Ok(JobUsage {
+            parts: parts.iter().map(usage_of_part).collect(),
+        })
+    }
+}
+
+impl JobUsage {
+    /// Over all attempts of one part. `None` if nothing is known of any.
+    pub fn of_part(&self, index: usize) -> Option<Efficiency> {
+        combine(&self.parts[index..=index])
+    }
+
+    /// Over all parts, under the id of the whole job.
+    pub fn of_whole(&self, id: &str) -> Option<Efficiency> {
+        let mut efficiency = combine(&self.parts)?;
+        efficiency.id = id.to_owned();
+        Some(efficiency)
+    }
+}
+
+fn combine(parts: &[PartUsage]) -> Option<Efficiency> {
+    let measured: Vec<&[Measured]> = parts.iter().map(|part| &*part.measured).collect();
+    let mut efficiency = figures::sum(&Vec::from_iter(measured.iter().copied().flatten()))?;
+    efficiency.lower_bound |= parts.iter().any(|part| part.has_gaps);
+    // Each component of a heterogeneous job has its own request, so no one piece of advice fits them all.
+    let is_one_request = parts.len() == 1 || !efficiency.id.contains('+');
+    if is_one_request && parts.iter().all(|part| part.is_final) {
+        figures::advise(&mut efficiency, &measured);
+    }
+    Some(efficiency)
+}
+
+/// The job id under which nodes report an attempt's steps.
+fn step_number(attempt: &Attempt) -> Option<u32> {
+    attempt
+        .raw_id
+        .filter(|_| attempt.start_time > 0)?
+        .try_into()
+        .ok()
+}
+
+fn own_span<'a>(found: &'a FoundJob, attempt: &'a Attempt, now: i64) -> Span<'a> {
+    Span {
+        start: attempt.start_time,
+        end: if attempt.end_time > 0 {
+            attempt.end_time
+        } else {
+            now
+        },
+        user: &attempt.user,
+        uid: found.identity.uid,
+        was_resized: attempt.state == "RESIZING",
+    }
+}
+
+/// Adds the spans of all other attempts that have had this number, so that each keeps its own steps.
+fn add_rivals<'a>(
+    spans: &mut Vec<Span<'a>>,
+    found: &'a FoundJob,
+    number: u32,
+    namesakes: &[history::Attempt<'a>],
+    now: i64,
+) {
+    let own = spans.clone();
+    for attempt in namesakes {
+        let span = Span::of_attempt(attempt, now);
+        // Until the steps are joined to the real attempt, they make one of their own beside it.
+        let is_own = |own: &Span| {
+            own.start == span.start
+                || attempt.source == Source::Node && own.start <= span.end && span.start <= own.end
+        };
+        if !own.iter().any(is_own) {
+            spans.push(span);
+        }
+    }
+    let in_queue = found
+        .sight
+        .as_ref()
+        .and_then(|sight| sight.latest.state.jobs.get(number));
+    let current = in_queue.and_then(|job| Span::of_unfinished(job, spans, now));
+    spans.extend(current);
 }

@@ -1,15 +1,20 @@
 //! Why one job waits or waited.
 
+use std::sync::Arc;
+
 use spulse_proto::v1::{
-    self, ExplainJobRequest, ExplainJobResponse, JobExplanation, ListAttemptsRequest,
-    PriorityFactors, Selection, WaitSplit,
+    self, Attempt, ExplainJobRequest, ExplainJobResponse, JobExplanation, PriorityFactors,
+    WaitSplit,
 };
 use tonic::Status;
 
 use crate::{
     explain::Inquiry,
     model::{Factors, Job, JobId, words::span},
-    query::{Query, Result, Sight, Viewer, freshness},
+    query::{
+        Query, Result, Sight, Viewer, freshness,
+        job::{FoundJob, Part, Wanted, not_found},
+    },
 };
 
 impl Query {
@@ -19,122 +24,97 @@ impl Query {
         request: ExplainJobRequest,
     ) -> Result<ExplainJobResponse> {
         let id: JobId = request.id.parse().map_err(Status::invalid_argument)?;
-        let sights = self.sights(viewer, request.scope.as_ref())?;
+        let scope = request.scope.unwrap_or_default();
+        let sights = self.sights(viewer, Some(&scope))?;
         let mut jobs = Vec::new();
+        // The job in the queue is the latest with its id, so the usual question needs no look at the history.
         for sight in &sights {
             sight.access.jobs.require_names()?;
-            let mut found: Vec<_> = sight
-                .state
-                .jobs
-                .iter()
+            let records = sight.state.jobs.iter();
+            let records: Vec<_> = records
                 .filter(|job| id.matches(job) && sight.shows(job))
+                .cloned()
                 .collect();
-            if found.iter().all(|job| job.row.het_job_id == 0) {
-                let telling = found
-                    .iter()
-                    .max_by_key(|job| (job.is_waiting(), job.tasks, job.row.start_time));
-                found = telling.copied().into_iter().collect();
+            jobs.extend(sight.explain_records(&records));
+        }
+        if jobs.is_empty() {
+            let wanted = Wanted {
+                scope: &scope,
+                id,
+                submit_time: 0,
+            };
+            for found in self.find_jobs(viewer, &wanted)? {
+                jobs.extend(found.explain(&found.parts()));
             }
-            jobs.extend(found.into_iter().map(|job| sight.explain(job)));
         }
         if jobs.is_empty() {
-            jobs.extend(self.explain_old_job(viewer, &request)?);
-        }
-        if jobs.is_empty() {
-            return Err(Status::not_found(format!(
-                "there is no job {} that you may see",
-                request.id
-            )));
+            return Err(not_found(&request.id));
         }
         Ok(ExplainJobResponse {
             jobs,
             freshness: freshness(&sights),
         })
     }
+}
 
-    /// The last attempt of a job that Slurm has forgotten.
-    fn explain_old_job(
-        &self,
-        viewer: &Viewer,
-        request: &ExplainJobRequest,
-    ) -> Result<Option<JobExplanation>> {
-        let scope = request.scope.clone().unwrap_or_default();
-        let filter = (!scope.clusters.is_empty())
-            .then(|| spulse_history::Filter::of("cluster", &scope.clusters).to_string());
-        let selection = Some(Selection {
-            r#where: filter.into_iter().collect(),
-            ..Selection::default()
-        });
-        let list = ListAttemptsRequest {
-            selection,
-            job: request.id.clone(),
-            page_size: 10_000,
-            ..Default::default()
+impl FoundJob {
+    /// From its records or, once Slurm has forgotten those, from its last attempt.
+    pub(in crate::query) fn explain(&self, parts: &[Part]) -> Vec<JobExplanation> {
+        if let Some(sight) = self.sight.as_ref().filter(|_| !self.records.is_empty()) {
+            return sight.explain_records(&self.records);
+        }
+        // What follows a resize has not waited.
+        let last_to_wait = |part: &Part| {
+            let is_start = |attempt: &&&Attempt| attempt.start_time == part.job.start_time;
+            part.attempts
+                .iter()
+                .rfind(is_start)
+                .and_then(|attempt| recorded_wait(attempt))
         };
-        let mut attempts = self.attempts(viewer, list)?.attempts;
-        attempts.retain(|attempt| {
-            scope.at_time == 0 || (1..=scope.at_time).contains(&attempt.end_time)
-        });
-        let Some(a) = attempts
-            .into_iter()
-            .max_by_key(|attempt| (attempt.submit_time, attempt.start_time))
-        else {
-            return Ok(None);
-        };
-        let until = if a.start_time > 0 {
-            a.start_time
-        } else {
-            a.end_time
-        };
-        let seconds = |cause: &str| {
-            a.waited_seconds
-                .get(cause)
-                .map_or(0, |seconds| u64::from(*seconds))
-        };
-        let wait = (a.submit_time > 0 && until > 0).then(|| {
-            let total_seconds = (until - a.submit_time).max(0) as u64;
-            WaitSplit {
-                total_seconds,
-                held_seconds: seconds("held"),
-                dependency_seconds: seconds("dependency"),
-                limit_seconds: seconds("limit"),
-                priority_seconds: seconds("priority"),
-                resources_seconds: seconds("resources"),
-                unobserved_seconds: if a.waited_seconds.is_empty() {
-                    total_seconds
-                } else {
-                    0
-                },
-            }
-        });
-        let job = v1::Job {
-            job_id: a.raw_id.unwrap_or(0) as u32,
-            tasks: 1,
-            gpus: a.gpus.unwrap_or(0.0) as u32,
-            backfilled: a.backfilled.unwrap_or(false),
-            cluster: a.cluster,
-            id: a.id,
-            name: a.name,
-            user: a.user,
-            account: a.account,
-            qos: a.qos,
-            partition: a.partition,
-            state: a.state,
-            cpus: a.cpus,
-            nodes: a.nodes,
-            node_list: a.node_list,
-            submit_time: a.submit_time,
-            eligible_time: a.eligible_time,
-            start_time: a.start_time,
-            end_time: a.end_time,
-            run_seconds: a.run_seconds,
-            ..v1::Job::default()
-        };
-        Ok(Some(hindsight(job, wait)))
+        let last_part = parts
+            .iter()
+            .max_by_key(|part| (part.job.submit_time, part.job.start_time));
+        Vec::from_iter(last_part.map(|part| hindsight(part.job.clone(), last_to_wait(part))))
     }
 }
 
+/// `None` if the attempt's times do not tell how long it waited.
+fn recorded_wait(attempt: &Attempt) -> Option<WaitSplit> {
+    let until = if attempt.start_time > 0 {
+        attempt.start_time
+    } else {
+        attempt.end_time
+    };
+    if attempt.submit_time == 0 || until == 0 {
+        return None;
+    }
+    let total_seconds = (until - attempt.submit_time).max(0) as u64;
+    let causes = &attempt.waited_seconds;
+    let seconds = |cause: &str| causes.get(cause).map_or(0, |seconds| u64::from(*seconds));
+    Some(WaitSplit {
+        total_seconds,
+        held_seconds: seconds("held"),
+        dependency_seconds: seconds("dependency"),
+        limit_seconds: seconds("limit"),
+        priority_seconds: seconds("priority"),
+        resources_seconds: seconds("resources"),
+        unobserved_seconds: if causes.is_empty() { total_seconds } else { 0 },
+    })
+}
+
 impl Sight {
+    /// Explains each component of a heterogeneous job. An array is explained by its pending tasks, or else by the task
+    /// that started last.
+    fn explain_records(&self, records: &[Arc<Job>]) -> Vec<JobExplanation> {
+        if records.iter().any(|job| job.row.het_job_id != 0) {
+            return records.iter().map(|job| self.explain(job)).collect();
+        }
+        let telling = records
+            .iter()
+            .max_by_key(|job| (job.is_waiting(), job.tasks, job.row.start_time));
+        Vec::from_iter(telling.map(|job| self.explain(job)))
+    }
+
     fn explain(&self, job: &Job) -> JobExplanation {
         let wait = Some(job.wait_split(self.known_time()));
         if !job.is_waiting() || job.has_started() {

@@ -7,12 +7,15 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use rocksdb::{IteratorMode, ReadOptions};
-use spulse_history::{self as history, Attempt, Batch, Ending, Source};
+use spulse_history::{self as history, Attempt, Batch, Source};
 use spulse_proto::ingest::StepUsage;
 
 use crate::{
     live::Cluster,
-    model::{job_state, now_ms, usage},
+    model::{
+        now_ms,
+        usage::{self, Span},
+    },
     store::{Store, Table, Transaction, key},
 };
 
@@ -159,31 +162,20 @@ impl Join<'_> {
         let (own, real): (Vec<_>, Vec<_>) = known
             .into_iter()
             .partition(|attempt| attempt.source == Source::Node);
-        let span = |attempt: &Attempt| {
-            let end = if attempt.ending == Ending::Open {
-                self.now_ms / 1000
-            } else {
-                attempt.end_time
-            };
-            (attempt.start_time.unwrap_or(0), end)
-        };
-        let mut spans: Vec<_> = real.iter().map(span).collect();
-        // Its steps wait for its end, which asks for another join.
-        let running = self.live.and_then(|live| live.jobs.get(id));
-        let running =
-            running.filter(|job| job.has_started() && !job_state::is_finished(job.row.state));
-        let started = running.map(|job| job.row.start_time.max(job.progress.resized_at));
-        // The history may be ahead of the live state, and nodes ahead of both.
-        let started = started.filter(|&start| spans.iter().all(|span| span.0 != start));
-        let requeued = real
+        let now = self.now_ms / 1000;
+        let mut spans: Vec<_> = real
             .iter()
-            .max_by_key(|attempt| attempt.start_time)
-            .filter(|last| last.followed);
-        spans.extend(
-            started
-                .or(requeued.map(|last| last.end_time + 2))
-                .map(|start| (start, start.max(self.now_ms / 1000))),
-        );
+            .map(|attempt| Span::of_attempt(attempt, now))
+            .collect();
+        // An attempt that has not ended keeps its steps from the others. Its end will ask for another join.
+        let in_queue = self.live.and_then(|live| live.jobs.get(id));
+        let unfinished = in_queue.and_then(|job| Span::of_unfinished(job, &spans, now));
+        // The history may be ahead of the live state, and nodes ahead of both.
+        let last = real.iter().max_by_key(|attempt| attempt.start_time);
+        let expected = last
+            .filter(|last| last.followed)
+            .map(|last| Span::of_attempt(last, now).next(now));
+        spans.extend(unfinished.or(expected));
 
         let (parts, strays) = usage::assign(steps, &spans);
         for (attempt, parts) in real.iter().zip(&parts) {
@@ -221,9 +213,14 @@ impl Join<'_> {
                 .iter()
                 .any(|step| step.start_ms / 1000 <= end && step.time_ms / 1000 >= start);
             // Its steps may have expired, and then it is all that is left of them.
-            let heir = real
-                .iter()
-                .find(|real| !has_steps && real.start_time <= Some(end) && real.end_time >= start);
+            let is_heir = |real: &&Attempt| {
+                let span = Span::of_attempt(real, now);
+                let same_owner = attempt
+                    .uid
+                    .is_some_and(|uid| span.is_owned_by(attempt.user, uid));
+                same_owner && real.start_time <= Some(end) && real.end_time >= start
+            };
+            let heir = real.iter().find(is_heir).filter(|_| !has_steps);
             heir.into_iter().for_each(|real| self.add(real, attempt));
             let stands =
                 attempt.key().submit_time == start && standing.contains(&attempt.start_time);

@@ -107,6 +107,31 @@ fn an_import_takes_over_the_usage_and_its_undo_gives_it_back() {
 }
 
 #[test]
+fn another_users_job_with_the_id_gets_none_of_the_usage() {
+    for expired in [false, true] {
+        let (_dir, store) = reported();
+        store
+            .expire_steps("c", if expired { i64::MAX } else { 0 })
+            .unwrap();
+        let mut transaction = store.transaction();
+        transaction.put_attempt(&Attempt {
+            raw_id: Some(9),
+            user: "bob",
+            uid: Some(5),
+            ..task()
+        });
+        transaction.ask_to_join("c", 9, 2);
+        transaction.commit(false).unwrap();
+        store.join_usage("c", || Some(Cluster::default())).unwrap();
+        let expected = [
+            (Source::Controller, "lab".into(), None),
+            (Source::Node, String::new(), Some(50_000)),
+        ];
+        assert_eq!(known(&store), expected);
+    }
+}
+
+#[test]
 fn a_controller_that_reports_late_leaves_one_attempt() {
     let (_dir, store) = reported();
     let mut transaction = store.transaction();

@@ -9,11 +9,9 @@ use crate::{
     pages::{
         chart::MAX_LINES,
         frame::{self, Page},
-        job::JobPage,
-        lists,
+        job, lists,
         node::NodePage,
         now::{self, Now},
-        parts::condition,
         scheduler::{self, Trends},
     },
     query::{self, Result},
@@ -167,100 +165,21 @@ pub fn nodes(visit: &Visit) -> Result<Page> {
 }
 
 pub fn job(visit: &Visit) -> Result<Page> {
-    let Visit {
-        query, viewer, url, ..
-    } = *visit;
-    let (id, asked) = (url.get("id").to_owned(), url.all("cluster"));
-    let r#where = asked.iter().map(|name| condition("cluster", name));
-    let selection = Some(Selection {
-        r#where: r#where.collect(),
-        ..Selection::default()
+    let request = JobRequest {
+        scope: visit.scope(visit.url.all("cluster")),
+        id: visit.url.get("id").into(),
+        submit_time: visit.number("submitted")?.into(),
+    };
+    let mut jobs = visit.query.job(visit.viewer, request)?.jobs;
+    // Of several clusters' jobs with the id, the one most likely meant is in a queue, or else the newest.
+    jobs.sort_by_key(|details| {
+        (
+            details.in_queue,
+            details.job.as_ref().map(|job| job.submit_time),
+        )
     });
-    let attempts = query
-        .attempts(
-            viewer,
-            ListAttemptsRequest {
-                selection,
-                job: id.clone(),
-                ..Default::default()
-            },
-        )?
-        .attempts;
-    let Some(cluster) = attempts.first().map(|attempt| attempt.cluster.clone()) else {
-        return Err(Status::not_found(format!(
-            "there is no job {id} that you may see"
-        )));
-    };
-    let used = query.efficiency(
-        viewer,
-        EfficiencyRequest {
-            clusters: vec![cluster.clone()],
-            id: id.clone(),
-        },
-    );
-    let efficiency = used.ok().and_then(|mut used| used.attempts.pop());
-    let mut page = JobPage {
-        id: id.clone(),
-        attempts,
-        efficiency,
-        records: Vec::new(),
-        explanation: None,
-        events: Vec::new(),
-        freshness: Vec::new(),
-    };
-    if watched(query, viewer)?.contains(&cluster) {
-        let scope = || visit.scope(vec![cluster.clone()]);
-        let held = query.jobs(
-            viewer,
-            ListJobsRequest {
-                ids: vec![id.clone()],
-                brief: false,
-                ..jobs_request(scope(), JobFilter::default())
-            },
-        )?;
-        (page.records, page.freshness) = (held.jobs, held.freshness);
-        let why = query.explain_job(
-            viewer,
-            ExplainJobRequest {
-                scope: scope(),
-                id: id.clone(),
-            },
-        );
-        page.explanation = why.ok().and_then(|why| why.jobs.into_iter().next());
-        // A job that only an import knows has no events, and a search for them would read the whole feed.
-        if page
-            .attempts
-            .iter()
-            .all(|attempt| attempt.source != "controller")
-        {
-            return Ok(page.page(visit.context));
-        }
-        // The job's own times narrow the search.
-        let from_time = page
-            .attempts
-            .iter()
-            .map(|attempt| attempt.submit_time)
-            .min()
-            .unwrap_or_default();
-        let last_end = page
-            .attempts
-            .iter()
-            .map(|attempt| attempt.end_time)
-            .max()
-            .filter(|_| page.records.is_empty());
-        let to_time = last_end.unwrap_or(visit.context.time) + 1;
-        page.events = events(
-            visit,
-            StreamEventsRequest {
-                clusters: vec![cluster],
-                job_ids: vec![id],
-                from_time,
-                to_time,
-                ..Default::default()
-            },
-        )?;
-    }
-    Ok(page.page(visit.context))
+    let shown = jobs.pop().unwrap_or_default();
+    Ok(job::page(visit.context, shown, &jobs))
 }
 
 pub fn node(visit: &Visit) -> Result<Page> {
@@ -417,17 +336,9 @@ fn trends<'a>(
 
 /// The latest of the matching events, oldest first.
 fn events(visit: &Visit, request: StreamEventsRequest) -> Result<Vec<Event>> {
-    let to_time = request.to_time;
     let (mut cursor, mut events) = (visit.query.events(visit.viewer, request)?, Vec::new());
     while let Some(mut response) = cursor.read()? {
         events.append(&mut response.events);
-        // What follows a job's last end may be weeks long.
-        if events
-            .last()
-            .is_some_and(|event: &Event| event.kind == "ended" && event.time + 1 >= to_time)
-        {
-            break;
-        }
         events.drain(..events.len().saturating_sub(MAX_EVENTS));
     }
     Ok(events)
