@@ -1,5 +1,7 @@
 //! One job: what it is, why it waited, what happened to it and what it used.
 
+use std::collections::BTreeSet;
+
 use maud::{Markup, html};
 use spulse_proto::v1::{Efficiency, Event, Job, JobDetails, JobExplanation};
 
@@ -7,7 +9,7 @@ use super::{
     Context,
     chart::{self, Bar},
     frame::{self, Page},
-    lists::{attempt_table, job_table, job_url},
+    lists::{attempt_table, detail, job_table, job_url, known_details},
     parts::{badge, card, cells, count, empty, events, facts, job_link, link, table},
 };
 use crate::model::words;
@@ -91,9 +93,16 @@ pub fn page(context: &Context, shown: JobDetails, elsewhere: &[JobDetails]) -> P
 }
 
 fn details(context: &Context, job: &Job, shown: &JobDetails) -> Markup {
+    let mut lines: Vec<_> = words::job_facts(job, |time| context.when(time)).collect();
+    // A job with several attempts or tasks shows each value that any of them has.
+    for (label, key) in known_details(&shown.attempts) {
+        let values = shown.attempts.iter().map(|attempt| detail(attempt, key));
+        let values: BTreeSet<_> = values.filter(|value| !value.is_empty()).collect();
+        lines.push((label, Vec::from_iter(values).join(", ")));
+    }
     html! {
         p.lead { b { (job.name) } " " (badge(&job.state)) @if !shown.outcome.is_empty() { " " (shown.outcome) } }
-        (facts(words::job_facts(job, |time| context.when(time))))
+        (facts(lines))
         @for note in &shown.notes { (empty(note)) }
     }
 }

@@ -192,7 +192,22 @@ pub fn attempts(context: &Context, list: &ListAttemptsResponse, period: &str, sk
     }
 }
 
+/// The label and the key of each of the attempts' details that is known for at least one of them.
+pub(super) fn known_details(attempts: &[Attempt]) -> Vec<(&'static str, &'static str)> {
+    let is_known = |key: &str| attempts.iter().any(|each| !detail(each, key).is_empty());
+    spulse_history::EXPORT_COLUMNS
+        .iter()
+        .filter_map(|column| Some((column.label?, column.name)))
+        .filter(|(_, key)| is_known(key))
+        .collect()
+}
+
+pub(super) fn detail<'a>(attempt: &'a Attempt, key: &str) -> &'a str {
+    attempt.details.get(key).map_or("", String::as_str)
+}
+
 pub(super) fn attempt_table(context: &Context, attempts: &[Attempt]) -> Markup {
+    let details = known_details(attempts);
     let row = |each: &Attempt| {
         let known = each.start_time > 0 && each.submit_time > 0;
         let wait = if known {
@@ -213,7 +228,7 @@ pub(super) fn attempt_table(context: &Context, attempts: &[Attempt]) -> Markup {
             ),
             words::span(each.run_seconds as i64),
         );
-        cells![
+        let mut cells = cells![
             id,
             each.name,
             each.user,
@@ -224,9 +239,11 @@ pub(super) fn attempt_table(context: &Context, attempts: &[Attempt]) -> Markup {
             wait,
             ran,
             count(each.cpus)
-        ]
+        ];
+        cells.extend(details.iter().map(|(_, key)| html! { (detail(each, key)) }));
+        cells
     };
-    let headings = [
+    let mut headings = vec![
         "Job",
         "Name",
         "User",
@@ -238,6 +255,7 @@ pub(super) fn attempt_table(context: &Context, attempts: &[Attempt]) -> Markup {
         ">Ran for",
         ">CPUs",
     ];
+    headings.extend(details.iter().map(|(label, _)| *label));
     if attempts.is_empty() {
         empty("No job matches.")
     } else {

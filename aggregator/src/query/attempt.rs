@@ -1,6 +1,6 @@
 //! An attempt from the history, as the API shows it.
 
-use spulse_history::{Attempt, Ending, Source};
+use spulse_history::{Attempt, EXPORT_COLUMNS, Ending, Source};
 use spulse_proto::v1;
 
 pub fn attempt_message(a: Attempt) -> v1::Attempt {
@@ -14,7 +14,16 @@ pub fn attempt_message(a: Attempt) -> v1::Attempt {
             ("resources", w.resources),
         ]
     });
+    let details = EXPORT_COLUMNS
+        .iter()
+        .filter(|column| column.label.is_some());
+    let details = details.map(|column| {
+        let mut text = String::new();
+        column.value(&a).spell(&mut text);
+        (column.name.to_owned(), text)
+    });
     v1::Attempt {
+        details: details.collect(),
         cluster: a.cluster.into(),
         id: a.id(),
         raw_id: a

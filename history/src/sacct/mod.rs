@@ -7,7 +7,8 @@ use std::fmt::{self, Display, Write};
 pub use extras::Extras;
 use jiff::{Timestamp, tz::Offset};
 
-use crate::{Attempt, Ending};
+pub use crate::schema::TextField;
+use crate::{Attempt, Ending, schema::TEXT_FIELDS};
 
 /// The heading for [`Layout::Full`].
 pub const HEADING: &str = "Flags|TotalCPU|TRESUsageInTot|WCKey|Reservation|JobID|JobIDRaw|Cluster|Partition|QOS|Account|\
@@ -22,6 +23,13 @@ pub enum Layout {
     Xdmod,
     /// Those, after backfill, usage, WCKey and reservation.
     Full,
+}
+
+/// The fields that an import takes from a column of sacct as they are, each with that column's name.
+pub fn declared_columns() -> impl Iterator<Item = (&'static str, &'static TextField)> {
+    TEXT_FIELDS
+        .iter()
+        .filter_map(|field| Some((field.sacct_column?, field)))
 }
 
 /// Adds one line.

@@ -9,6 +9,16 @@ pub enum Privacy {
     Personal,
 }
 
+/// `Some` of the value if there is one.
+macro_rules! optional {
+    () => {
+        None
+    };
+    ($value:literal) => {
+        Some($value)
+    };
+}
+
 /// Takes the fields of [`Attempt`](super::Attempt). The top of `fields.rs` explains the keys.
 macro_rules! declare_attempt {
     ($(
@@ -18,11 +28,12 @@ macro_rules! declare_attempt {
                 text: $text:ident = $text_id:literal,
                 privacy: $privacy:ident,
                 dimension: $is_dimension:literal,
+                $(sacct: $sacct:literal,)?
             )?
             $(numbers: [$($number:ident = $number_id:literal),+ $(,)?],)?
             $(packed: [$($(#[$packed_doc:meta])* $packed:ident = $packed_id:literal),+ $(,)?],)?
             merge: $rule:ident,
-            $(export: [$($name:literal => $read:expr),+ $(,)?],)?
+            $(export: [$($name:literal $(as $label:literal)? => $read:expr),+ $(,)?],)?
         }
     )*) => {
         /// One run of one job or array task, or a job that has not run.
@@ -92,12 +103,13 @@ macro_rules! declare_attempt {
                 col: Col::$text,
                 privacy: Privacy::$privacy,
                 is_dimension: $is_dimension,
+                sacct_column: optional!($($sacct)?),
             },
         )?)*];
 
         /// The columns of an export, the same in CSV, JSON lines and Parquet.
         pub const EXPORT_COLUMNS: &[export::Column] = &[$($($(
-            export::Column { name: $name, read: $read },
+            export::Column { name: $name, label: optional!($($label)?), read: $read },
         )+)?)*];
 
         impl<'a> Attempt<'a> {
@@ -161,3 +173,4 @@ macro_rules! declare_attempt {
 }
 
 pub(super) use declare_attempt;
+pub(super) use optional;

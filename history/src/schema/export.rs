@@ -6,6 +6,8 @@ use super::Attempt;
 
 pub struct Column {
     pub name: &'static str,
+    /// What pages call it, if it is one of an attempt's details: a field with no place of its own in the API.
+    pub label: Option<&'static str>,
     pub read: Read,
 }
 
@@ -67,6 +69,11 @@ impl Value<'_> {
 /// Text that is exported as it is, even if it is empty.
 pub(super) fn text<'a>(text: impl Into<Cow<'a, str>>) -> Option<Cow<'a, str>> {
     Some(text.into())
+}
+
+/// Text that is null where it is unknown.
+pub fn unless_empty(text: &str) -> Option<Cow<'_, str>> {
+    (!text.is_empty()).then_some(text.into())
 }
 
 pub(super) fn whole(number: Option<impl TryInto<i64>>) -> Option<i64> {

@@ -3,18 +3,19 @@
 //! A field first names the columns that hold it, each with the id by which the store knows it:
 //!
 //! - `text`: one column of codes, with a dictionary. `privacy` and `dimension` say whether, and for whom, reports group
-//!   and filter by it.
+//!   and filter by it. `sacct` names a column of sacct that an import takes it from as it is.
 //! - `numbers`: as many columns as its type needs; see `numbers.rs`.
 //! - `packed`, or none of the three: `columns/row.rs` stores it by hand, relative to other fields or as a flag.
 //!
-//! `merge` names its rule in `rules.rs`, and `export` lists its columns in an export.
+//! `merge` names its rule in `rules.rs`, and `export` lists its columns in an export. A column with
+//! `as "Label"` is also shown on the job's page, and is in the API's `Attempt.details`.
 //!
 //! Never change or reuse an id. A new column takes the next one above the highest, and 47 to 66 are reserved. Blocks
 //! that were written before a column existed read as 0 in it, so a new field must be text or an `Option`. Add it at the
 //! end: nothing stored depends on the order here, but an export's columns are in this order.
 
 use super::{
-    declare::{Privacy, declare_attempt},
+    declare::{Privacy, declare_attempt, optional},
     export::{self, Read::*, text, thousandths, whole},
     measured::Figures,
     numbers::Numbers,
@@ -35,6 +36,14 @@ pub struct TextField {
     pub(crate) col: Col,
     pub(crate) privacy: Privacy,
     pub(crate) is_dimension: bool,
+    /// The column of sacct that it is read from, unless the reader of sacct has code of its own for it.
+    pub(crate) sacct_column: Option<&'static str>,
+}
+
+impl TextField {
+    pub fn set<'a>(&self, attempt: &mut Attempt<'a>, text: &'a str) {
+        attempt.set_text(self.col, text);
+    }
 }
 
 declare_attempt! {

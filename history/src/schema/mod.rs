@@ -13,7 +13,7 @@ mod numbers;
 mod rules;
 
 pub(crate) use declare::Privacy;
-pub use fields::{Attempt, EXPORT_COLUMNS};
-pub(crate) use fields::{COLUMNS, Col, NAMES, TEXT_FIELDS};
+pub use fields::{Attempt, EXPORT_COLUMNS, TEXT_FIELDS, TextField};
+pub(crate) use fields::{COLUMNS, Col, NAMES};
 pub use measured::Figures;
 pub(crate) use numbers::{Numbers, source_code};

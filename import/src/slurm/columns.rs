@@ -67,13 +67,16 @@ pub const XDMOD: [&str; 2] = [
      NNodes,NCPUS,ReqCPUS,ReqMem,ReqGRES,ReqTRES,Timelimit,NodeList,JobName",
 ];
 
-/// Looks a column up, whatever its letter case, spaces, underscores and `%width`.
+/// A column's name in lower case, without spaces, underscores, quotes and `%width`.
+pub fn plain_name(name: &str) -> String {
+    let name = name.split_once('%').map_or(name, |(name, _width)| name);
+    let name = name.to_ascii_lowercase();
+    name.replace([' ', '_', '"', '\u{feff}'], "")
+}
+
+/// Looks a column up, however its name is written.
 pub fn named(name: &str) -> Option<(Column, Shape)> {
-    let name = name
-        .split('%')
-        .next()?
-        .to_ascii_lowercase()
-        .replace([' ', '_', '"', '\u{feff}'], "");
+    let name = plain_name(name);
     NAMES
         .iter()
         .find(|(known, ..)| *known == name)

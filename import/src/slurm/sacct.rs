@@ -212,6 +212,7 @@ impl<'a> Sacct<'a> {
             },
             ..job.attempt
         };
+        table.fill_declared(row, &mut attempt);
         // Steps that run at the same time add up; those that follow one another do not.
         self.memory_changes.sort_unstable();
         let levels = self.memory_changes.drain(..).scan(0, |level, (_, change)| {

@@ -1,10 +1,14 @@
 //! Rows of sacct and sacctmgr. Slurm quotes nothing, so separators and line breaks in users' text are told by shape.
 
 use foldhash::HashSet;
+use spulse_history::{
+    Attempt,
+    sacct::{TextField, declared_columns},
+};
 
 use super::{
     SACCT_COMMAND,
-    columns::{Column, Shape, XDMOD, named},
+    columns::{Column, Shape, XDMOD, named, plain_name},
 };
 use crate::{
     Error,
@@ -41,9 +45,22 @@ pub struct Table {
     padded: bool,
     shapes: Vec<Shape>,
     positions: [usize; Column::Unused as usize + 1],
+    /// The fields that are declared to be in a column of sacct, each with its position.
+    declared: Vec<(&'static TextField, usize)>,
     /// Columns of names that lie between two of free text, where shape alone cannot place a surplus separator.
     between: Vec<usize>,
     words: HashSet<String>,
+}
+
+fn declared_fields(names: &[&str]) -> Vec<(&'static TextField, usize)> {
+    let find = |(column, field)| {
+        let wanted = plain_name(column);
+        let position = names
+            .iter()
+            .position(|name| plain_name(name.trim()) == wanted)?;
+        Some((field, position))
+    };
+    declared_columns().filter_map(find).collect()
 }
 
 impl Table {
@@ -160,6 +177,7 @@ impl Table {
             padded: false,
             shapes,
             positions,
+            declared: declared_fields(names),
             between,
             words: HashSet::default(),
         }
@@ -186,6 +204,14 @@ impl Table {
         row.cuts
             .get(&row.text, self.positions[column as usize])
             .trim_ascii()
+    }
+
+    /// Sets the fields that an attempt takes from their columns as they are.
+    #[inline]
+    pub fn fill_declared<'a>(&self, row: &'a Row, attempt: &mut Attempt<'a>) {
+        for &(field, position) in &self.declared {
+            field.set(attempt, row.cuts.get(&row.text, position).trim_ascii());
+        }
     }
 
     /// Files that were joined end to end repeat their header.
