@@ -3,6 +3,7 @@
 mod http;
 mod limits;
 mod load;
+mod names;
 mod private;
 mod reload;
 mod remote;
