@@ -1,6 +1,6 @@
 //! What the one writer publishes after each commit, and all that readers see. It never changes once published.
 
-use std::sync::Arc;
+use std::{cmp::Reverse, sync::Arc};
 
 use anyhow::Result;
 use imbl::OrdMap;
@@ -11,7 +11,7 @@ use spulse_proto::{
 
 use crate::{
     live::Cluster,
-    model::Name,
+    model::{MAX_SKEW_MS, Name, now_ms},
     series::{Own, Sample},
     store::{ClusterRecord, SenderRecord, Store},
 };
@@ -71,11 +71,12 @@ pub fn recover(store: &Store) -> Result<View> {
             ..ClusterView::default()
         };
         cluster.sample = Arc::new(store.sample_at(&name, i64::MAX)?.unwrap_or_default());
-        for sender in store.senders(&name) {
-            Some(sender?)
-                .filter(|sender| sender.health.is_some())
-                .into_iter()
-                .for_each(|sender| cluster.heard(sender));
+        let mut senders: Vec<SenderRecord> = store.senders(&name).collect::<Result<_>>()?;
+        senders.retain(|sender| sender.health.is_some());
+        let now_ms = now_ms();
+        senders.sort_by_key(|sender| Reverse(sender.silence_ms(now_ms)));
+        for sender in senders {
+            cluster.heard(sender);
         }
         view.insert(name, Arc::new(cluster));
     }
@@ -83,26 +84,22 @@ pub fn recover(store: &Store) -> Result<View> {
 }
 
 impl ClusterView {
-    /// Notes a sender's heartbeat.
+    /// Notes a sender's latest heartbeat, and forgets the processes on its host that have fallen silent.
     pub fn heard(&mut self, record: SenderRecord) {
-        let (role, host) = (record.sender.role, Name::new(&record.sender.host));
-        self.senders
-            .insert((role, host.clone(), record.sender.id), Arc::new(record));
-        let of_host: Vec<_> = self
+        let role = record.sender.role;
+        let host = Name::new(&record.sender.host);
+        let of_host = (role, host.clone(), 0)..=(role, host.clone(), u64::MAX);
+        let silent: Vec<_> = self
             .senders
-            .range((role, host.clone(), 0)..=(role, host, u64::MAX))
+            .range(of_host)
+            .filter(|(_, other)| other.silence_ms(record.heartbeat_ms) > PATIENCE_MS)
+            .map(|(key, _)| key.clone())
             .collect();
-        let latest = of_host
-            .iter()
-            .map(|(_, sender)| sender.heartbeat_ms)
-            .max()
-            .unwrap_or_default();
-        let gone = of_host
-            .into_iter()
-            .filter(|(_, sender)| latest - sender.heartbeat_ms > PATIENCE_MS);
-        for key in gone.map(|(key, _)| key.clone()).collect::<Vec<_>>() {
+        for key in silent {
             self.senders.remove(&key);
         }
+        self.senders
+            .insert((role, host, record.sender.id), Arc::new(record));
     }
 
     /// Cloud nodes come and go under new names.
@@ -126,13 +123,39 @@ impl ClusterView {
 
     /// The last heartbeat of the controller that counts, and whether it is recent.
     pub fn controller(&self, now_ms: i64) -> Option<(&Health, bool)> {
-        let heard = self
-            .senders(Role::Controller)
-            .filter_map(|sender| Some((sender.health.as_ref()?, sender.heartbeat_ms)));
-        let alive = |heartbeat_ms| now_ms - heartbeat_ms < PATIENCE_MS;
-        let (health, heartbeat_ms) =
-            heard.max_by_key(|(health, at)| (alive(*at), health.in_control, *at))?;
-        Some((health, alive(heartbeat_ms)))
+        let sender = self.controller_sender(now_ms)?;
+        let is_alive = sender.silence_ms(now_ms) < PATIENCE_MS;
+        Some((sender.health.as_ref()?, is_alive))
+    }
+
+    fn controller_sender(&self, now_ms: i64) -> Option<&SenderRecord> {
+        self.senders(Role::Controller).max_by_key(|sender| {
+            let silence_ms = sender.silence_ms(now_ms);
+            let in_control = sender
+                .health
+                .as_ref()
+                .is_some_and(|health| health.in_control);
+            (silence_ms < PATIENCE_MS, in_control, Reverse(silence_ms))
+        })
+    }
+
+    /// Says so if the controller's clock and ours are too far apart for the times that we show to be right.
+    fn clock_trouble(&self, now_ms: i64) -> Option<String> {
+        let sender = self.controller_sender(now_ms)?;
+        let ahead_ms = sender
+            .health
+            .as_ref()?
+            .time_ms
+            .saturating_sub(sender.heartbeat_ms);
+        let is_alive = sender.silence_ms(now_ms) < PATIENCE_MS;
+        if !is_alive || ahead_ms.saturating_abs() <= MAX_SKEW_MS {
+            return None;
+        }
+        let seconds = ahead_ms.unsigned_abs() / 1000;
+        let direction = if ahead_ms > 0 { "ahead of" } else { "behind" };
+        Some(format!(
+            "the controller's clock is {seconds} s {direction} the daemon's, so times are wrong. Set both with NTP"
+        ))
     }
 
     pub fn own(&self, now_ms: i64) -> Own {
@@ -170,21 +193,21 @@ impl ClusterView {
             .filter(|time| *time > 0)
             .unwrap_or(self.state.time_ms);
         let age_ms = if current_at_ms > 0 {
-            (now_ms - current_at_ms).max(0)
+            // A time from before our clock was set back must not pass for the present.
+            (now_ms - current_at_ms).abs()
         } else {
             0
         };
+        let plugin_trouble = health.map(|health| health.trouble.clone());
+        let trouble = (self.trouble.as_deref().map(str::to_owned))
+            .or(plugin_trouble.filter(|trouble| !trouble.is_empty()))
+            .or_else(|| self.clock_trouble(now_ms));
         let freshness = Freshness {
             cluster: self.record.name.clone(),
             controller: controller.into(),
             age_seconds: age_ms as f64 / 1000.0,
             stale: controller != "up" || age_ms > STALE_MS || self.record.controller.is_none(),
-            trouble: self
-                .trouble
-                .as_deref()
-                .or(health.map(|health| &*health.trouble))
-                .unwrap_or_default()
-                .into(),
+            trouble: trouble.unwrap_or_default(),
             possibly_incomplete: false,
         };
         qualified(freshness, self.state.settings.polled)

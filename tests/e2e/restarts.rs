@@ -1,5 +1,7 @@
 //! Either side may start first, and neither's restart loses state or lowers a counter.
 
+mod clocks;
+
 use spulse_tests::{Cluster, SLEEP, wait_until};
 
 use crate::oracle::{assert_state_agrees, assert_statistics_agree};

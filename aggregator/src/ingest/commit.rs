@@ -5,24 +5,17 @@ use std::{collections::hash_map::Entry, sync::Arc};
 use anyhow::Result;
 use foldhash::HashMap;
 use prost::{Message, bytes::Bytes};
-use spulse_proto::ingest::{Ack, Batch, Event, Gap, Health, Totals, event::Kind, sender::Role};
+use spulse_proto::ingest::{Ack, Batch, Event, Health, Totals, sender::Role};
 
-use super::{
-    chronicle::Chronicle,
-    extras::{self, Sampler},
-    usage,
-};
+use super::{chronicle::Chronicle, clock::SenderClock, controller::ControllerBatch, extras, usage};
 use crate::{
     config::CloudConfig,
-    live::{Change, Reconciler},
+    live::Reconciler,
     model::Name,
-    store::{EntryWriter, FeedWriter, SenderRecord, Store, Transaction},
+    store::{SenderRecord, Store, Transaction},
     view::{ClusterView, View},
 };
 
-/// The cluster's time never goes back, so one event from a clock that is far ahead must not drag it along.
-/// MUNGE stops working beyond this skew too.
-pub(super) const MAX_SKEW_MS: i64 = 300_000;
 /// Statistics are never older than this, so a state that is further behind its controller is working off a spool.
 const BACKLOG_MS: i64 = 20_000;
 
@@ -92,7 +85,7 @@ impl<'a> Commit<'a> {
             if let Some(prices) = extras::new_prices(&cluster, cloud) {
                 extras::note(&mut cluster, vec![prices], &mut self.transaction);
             }
-            self.apply(&mut cluster, id, events, follows_loss)?;
+            self.add_controller_events(&mut cluster, &record, &events, follows_loss)?;
         } else if role == Role::Node {
             let events = decode_all(&events, &mut cluster);
             usage::apply(&mut cluster, events, &mut self.transaction, self.now_ms);
@@ -112,8 +105,10 @@ impl<'a> Commit<'a> {
                 });
                 if !want_snapshot && reconciler.is_some_and(|reconciler| !reconciler.in_snapshot())
                 {
-                    let behind = Some(health.time_ms - cluster.state.time_ms)
-                        .filter(|behind| *behind > BACKLOG_MS);
+                    let sent_ms =
+                        SenderClock::new(&record, self.now_ms).time_to_log(health.time_ms);
+                    let behind =
+                        Some(sent_ms - cluster.state.time_ms).filter(|behind| *behind > BACKLOG_MS);
                     cluster.record.current_at_ms =
                         self.now_ms - behind.unwrap_or(0).max(health.blocked_ms as i64);
                 }
@@ -140,122 +135,30 @@ impl<'a> Commit<'a> {
         Ok(self.view)
     }
 
-    /// The live state follows the controller with the latest snapshot. Of any other, only job ends still matter.
-    /// `follows_loss` tells that the sender's events just before these never arrived.
-    fn apply(
+    fn add_controller_events(
         &mut self,
         cluster: &mut ClusterView,
-        sender: u64,
-        events: Vec<Bytes>,
-        mut follows_loss: bool,
+        sender: &SenderRecord,
+        events: &[Bytes],
+        follows_loss: bool,
     ) -> Result<()> {
-        let own = cluster.own(self.now_ms);
-        let ClusterView {
-            record,
-            state,
-            steps,
-            sample: last,
-            unsampled,
-            ..
-        } = cluster;
-        let mut sampler = Sampler {
-            last,
-            unsampled,
-            own,
-            now: self.now_ms / 1000,
-        };
-        let reconciler = self.reconcilers.entry(Name::new(&record.name)).or_default();
-        let chronicle = match self.chronicles.entry(Name::new(&record.name)) {
+        let name = Name::new(&cluster.record.name);
+        let chronicle = match self.chronicles.entry(name.clone()) {
             Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(new) => new.insert(Chronicle::new(self.store, &record.name, state)?),
+            Entry::Vacant(new) => new.insert(Chronicle::new(self.store, &name, &cluster.state)?),
         };
-        let (mut entry, mut feed) = (EntryWriter::default(), FeedWriter::default());
-        let (mut differences, mut changes) = (Vec::new(), Vec::<Change>::new());
-        // Decoded here and one by one, an event is in this core's cache, and so is the memory that the last one freed.
-        for bytes in &events {
-            let Some(mut event) = decode(bytes, &mut record.totals) else {
-                follows_loss = true;
-                continue;
-            };
-            let time_ms = event.time_ms.clamp(0, self.now_ms + MAX_SKEW_MS);
-            let is_as_sent = std::mem::replace(&mut event.time_ms, time_ms) == time_ms;
-            let is_newcomer = record.controller != Some(sender);
-            if matches!(event.kind, Some(Kind::SnapshotBegin(_))) && event.time_ms >= state.time_ms
-            {
-                record.controller = Some(sender);
-            }
-            if matches!(event.kind, Some(Kind::SnapshotEnd(_))) {
-                // Until now, nodes may have been all that knew of these jobs.
-                steps.keys().for_each(|(job, ..)| {
-                    self.transaction
-                        .ask_to_join(&record.name, *job, self.now_ms)
-                });
-            }
-            // A controller that has just started reports ends before its first snapshot, which shows those jobs again.
-            let early_end =
-                matches!(event.kind, Some(Kind::JobEnd(_))) && event.time_ms >= state.time_ms;
-            if record.controller == Some(sender) || early_end {
-                if std::mem::take(&mut follows_loss) || is_newcomer {
-                    let gap = gap_between(state.time_ms, event.time_ms);
-                    reconciler.differences(state, gap, &mut differences);
-                }
-                reconciler.differences(state, event, &mut differences);
-                for event in differences.drain(..) {
-                    let in_snapshot = reconciler.in_snapshot();
-                    sampler.before(
-                        event.time_ms / 1000,
-                        &record.name,
-                        state,
-                        in_snapshot,
-                        &mut self.transaction,
-                    );
-                    if let Some(Kind::Cluster(row)) = &event.kind {
-                        record.note_polling(row.polled, event.time_ms / 1000);
-                    }
-                    match event.kind {
-                        // The reconciler makes up no job's row, and changes none.
-                        Some(Kind::Job(_) | Kind::JobEnd(_)) if is_as_sent => {
-                            entry.push_encoded(&event, bytes)
-                        }
-                        _ => entry.push(&event),
-                    }
-                    state.apply(event, &mut changes);
-                }
-            } else if let Some(Kind::JobEnd(row)) = event.kind {
-                let known = chronicle.knows(self.store, state, &row)?;
-                state.apply_late_end(entry.push_late_end(row, known), known, &mut changes);
-            }
-            chronicle.record(&changes, state, &mut self.transaction);
-            for change in changes.drain(..) {
-                if let (Change::Ended(end), 1..) = (&change, record.steps_since_ms) {
-                    self.transaction
-                        .ask_to_join(&record.name, end.job.row.job_id, self.now_ms);
-                }
-                feed.push(&change, state.time());
-            }
-        }
-        chronicle.save(state.time(), &mut self.transaction);
-        if entry.weight > 0 {
-            record.position =
-                self.transaction
-                    .append(&record.name, record.position, state.time_ms, &entry);
-            self.transaction
-                .put_feed(&record.name, record.position, &feed);
-            cluster.weight += entry.weight;
-        }
-        Ok(())
-    }
-}
-
-/// Word that jobs may have ended unreported between two times.
-fn gap_between(since_ms: i64, time_ms: i64) -> Event {
-    let gap = Gap {
-        since_ms,
-        only_ends: false,
-    };
-    Event {
-        time_ms,
-        kind: Some(Kind::Gap(gap)),
+        let batch = ControllerBatch {
+            sender_id: sender.sender.id,
+            clock: SenderClock::new(sender, self.now_ms),
+            follows_loss,
+            now_ms: self.now_ms,
+            cluster,
+            reconciler: self.reconcilers.entry(name).or_default(),
+            chronicle,
+            store: self.store,
+            transaction: &mut self.transaction,
+        };
+        batch.apply(events)
     }
 }
 
@@ -269,7 +172,7 @@ fn lost_before(number: u64, sender: &SenderRecord) -> u64 {
 }
 
 /// Refusing an event that cannot be read would make its sender offer it for ever, and nothing after it.
-fn decode(bytes: &[u8], totals: &mut Totals) -> Option<Event> {
+pub(super) fn decode(bytes: &[u8], totals: &mut Totals) -> Option<Event> {
     Event::decode(bytes)
         .inspect_err(|_| totals.events_dropped += 1)
         .ok()

@@ -78,7 +78,7 @@ pub(super) fn note(cluster: &mut ClusterView, events: Vec<Event>, transaction: &
 pub(super) struct Sampler<'a> {
     pub last: &'a mut Arc<Sample>,
     pub unsampled: &'a mut usize,
-    pub own: Own,
+    pub own: &'a Own,
     pub now: i64,
 }
 
@@ -110,7 +110,7 @@ impl Sampler<'_> {
         if first && (in_snapshot || !heard) || !first && too_dear {
             return;
         }
-        let sample = self.last.next(state, &self.own, due);
+        let sample = self.last.next(state, self.own, due);
         transaction.put_sample(name, self.last, &sample);
         (*self.last, *self.unsampled) = (Arc::new(sample), 0);
     }

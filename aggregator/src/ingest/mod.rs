@@ -1,7 +1,9 @@
 //! The one writer. It takes batches from every sender, commits them together, acknowledges them, and publishes a view.
 
 mod chronicle;
+mod clock;
 mod commit;
+mod controller;
 mod extras;
 #[cfg(test)]
 pub(crate) mod tests;
@@ -259,7 +261,9 @@ impl Writer {
     fn expire_if_due(&mut self) {
         let now_ms = now_ms();
         let days = self.store.config().keep_events_days.get();
-        if now_ms < self.next_expiry_ms && days == self.kept_days {
+        // A longer wait than the period means that the clock has been set back.
+        let is_waiting = (1..=EXPIRY_PERIOD_MS).contains(&(self.next_expiry_ms - now_ms));
+        if is_waiting && days == self.kept_days {
             return;
         }
         let before_ms = now_ms - i64::from(days) * 86_400_000;

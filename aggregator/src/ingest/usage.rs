@@ -9,9 +9,8 @@ use std::{
 use spulse_proto::ingest::{Event, StepUsage, event::Kind, step_usage::State};
 use tokio::sync::watch;
 
-use super::commit::MAX_SKEW_MS;
 use crate::{
-    model::{Name, now_ms, usage::SILENT_MS},
+    model::{MAX_SKEW_MS, Name, now_ms, usage::SILENT_MS},
     store::{Store, Transaction},
     view::{ClusterView, RunningStep, View},
 };

@@ -43,7 +43,7 @@ pub const GAP_SECONDS: i64 = 60;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Cluster {
-    /// The time of the latest event. It never goes back.
+    /// The time of the latest event. It goes back only with a `ClockSetBack` event.
     pub time_ms: i64,
     /// While the snapshot after a gap is not complete: when the gap began. Jobs that vanished were last seen then.
     unconfirmed_since: Option<i64>,
@@ -129,6 +129,7 @@ impl Cluster {
             Some(Kind::Job(row)) => self.observe_job(row, false, changes),
             Some(Kind::JobEnd(row)) => self.observe_job(row, true, changes),
             Some(Kind::SweepEnd(_)) => self.settle_arrays(changes),
+            Some(Kind::ClockSetBack(_)) => self.set_clock_back(event.time_ms),
             Some(Kind::Gap(gap)) => self.note_gap(gap),
             Some(Kind::SnapshotEnd(_)) => {
                 self.close_gap();
@@ -207,6 +208,18 @@ impl Cluster {
             Arc::make_mut(&mut self.counters)
                 .expire(to, |partition| self.partitions.contains_key(partition));
         }
+    }
+
+    fn set_clock_back(&mut self, time_ms: i64) {
+        // A usage counter is a function of the time while jobs run, and must not fall with it.
+        let shown_time = self.confirmed_time();
+        let counters = Arc::make_mut(&mut self.counters);
+        for job in self.jobs.iter().filter(|job| job.has_started()) {
+            counters.hold_readings(job, shown_time);
+        }
+        self.time_ms = time_ms;
+        let time = self.time();
+        self.unconfirmed_since = self.unconfirmed_since.map(|since| since.min(time));
     }
 
     /// Reports a transition, and counts it.

@@ -56,6 +56,7 @@ impl Reconciler {
             }
             // A snapshot's own end mark stands for the sweep in it.
             Kind::SweepEnd(_) => self.in_snapshot() || !cluster.has_missing_tasks(),
+            Kind::ClockSetBack(_) => false,
             Kind::Gap(gap) if gap.only_ends => !cluster.has_missing_tasks(),
             Kind::Gap(_) => {
                 // The end of a snapshot that lacks rows would remove them.

@@ -32,6 +32,9 @@ pub fn gpus(gres: &[Gres]) -> u32 {
         .fold(0, u32::saturating_add)
 }
 
+/// A clock that differs from another by more than this is wrong. MUNGE stops working at the same difference.
+pub const MAX_SKEW_MS: i64 = 300_000;
+
 /// The clock, in milliseconds since the epoch. The live state never reads it: callers pass it in.
 pub fn now_ms() -> i64 {
     jiff::Timestamp::now().as_millisecond()

@@ -2,10 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use spulse_proto::{
-    ingest::{Health, sender::Role},
-    v1::Finding,
-};
+use spulse_proto::{ingest::sender::Role, v1::Finding};
 
 use super::{Query, Result, internal, privacy::Privacy};
 use crate::{
@@ -75,23 +72,28 @@ fn unheeded_words(words: &[String], in_force: u32) -> Option<Finding> {
 }
 
 /// Each host's latest heartbeat.
-fn heartbeats(cluster: &ClusterView, role: Role) -> BTreeMap<&str, (&Health, i64)> {
+fn heartbeats(cluster: &ClusterView, role: Role, now_ms: i64) -> BTreeMap<&str, &SenderRecord> {
     let mut senders: Vec<&SenderRecord> = cluster.senders(role).collect();
-    senders.sort_by_key(|sender| sender.heartbeat_ms);
-    senders
+    senders.sort_by_key(|sender| std::cmp::Reverse(sender.silence_ms(now_ms)));
+    let by_host = senders
         .into_iter()
-        .filter_map(|s| Some((s.sender.host.as_str(), (s.health.as_ref()?, s.heartbeat_ms))))
-        .collect()
+        .map(|sender| (sender.sender.host.as_str(), sender));
+    by_host.collect()
 }
 
 fn examine_cluster(cluster: &ClusterView, now_ms: i64) -> Vec<Finding> {
     let name = &cluster.record.name;
     let [mut controllers, mut nodes] =
-        [Role::Controller, Role::Node].map(|role| heartbeats(cluster, role));
+        [Role::Controller, Role::Node].map(|role| heartbeats(cluster, role, now_ms));
     let mut findings = Vec::new();
 
-    let state = cluster.freshness(now_ms).controller;
-    if state == "up" {
+    let freshness = cluster.freshness(now_ms);
+    let state = freshness.controller;
+    if state == "up" && freshness.stale {
+        let detail = format!("{name} is reporting, but what Spulse shows of it is not current");
+        let fix = "wait while a spool or the first snapshot is delivered; if this lasts, compare the hosts' clocks";
+        findings.push(warning("controller", detail, fix));
+    } else if state == "up" {
         findings.push(ok("controller", format!("{name} is reporting")));
     } else if !controllers.is_empty() {
         let fix =
@@ -112,11 +114,11 @@ fn examine_cluster(cluster: &ClusterView, now_ms: i64) -> Vec<Finding> {
     let unheard = expected.map(|node| node.row.name.as_str()).filter(|name| {
         nodes
             .get(name)
-            .is_none_or(|(_, heartbeat_ms)| now_ms - heartbeat_ms >= NODE_SILENCE_MS)
+            .is_none_or(|sender| sender.silence_ms(now_ms) >= NODE_SILENCE_MS)
     });
     let (never, silent): (Vec<_>, Vec<_>) = unheard.partition(|name| !nodes.contains_key(name));
-    controllers.retain(|_, (_, heartbeat_ms)| now_ms - *heartbeat_ms < CONTROLLER_SILENCE_MS);
-    nodes.retain(|_, (_, heartbeat_ms)| now_ms - *heartbeat_ms < NODE_SILENCE_MS);
+    controllers.retain(|_, sender| sender.silence_ms(now_ms) < CONTROLLER_SILENCE_MS);
+    nodes.retain(|_, sender| sender.silence_ms(now_ms) < NODE_SILENCE_MS);
     let fix =
         "run `spulse doctor` there; slurmd needs a restart after the plugstack.conf line is added";
     for (names, what) in [
@@ -140,7 +142,11 @@ fn examine_cluster(cluster: &ClusterView, now_ms: i64) -> Vec<Finding> {
 
     let mut troubles = BTreeMap::<&str, Vec<&str>>::new();
     let (mut skewed, mut outdated) = (Vec::new(), Vec::new());
-    for (&host, &(health, heartbeat_ms)) in controllers.iter().chain(&nodes) {
+    for (&host, sender) in controllers.iter().chain(&nodes) {
+        let Some(health) = &sender.health else {
+            continue;
+        };
+        let heartbeat_ms = sender.heartbeat_ms;
         if !health.trouble.is_empty() {
             troubles.entry(&health.trouble).or_default().push(host);
         }
@@ -193,7 +199,7 @@ fn some_of(names: &[impl AsRef<str>]) -> String {
 
 #[cfg(test)]
 mod tests {
-    use spulse_proto::ingest::Sender;
+    use spulse_proto::ingest::{Health, Sender};
 
     use super::*;
 

@@ -70,6 +70,13 @@ pub struct SenderRecord {
     pub heard_ms: i64,
 }
 
+impl SenderRecord {
+    /// How long ago its last heartbeat came. One from before our clock was set back is as old as it seems early.
+    pub fn silence_ms(&self, now_ms: i64) -> i64 {
+        (now_ms - self.heartbeat_ms).abs()
+    }
+}
+
 impl Store {
     pub fn clusters(&self) -> Result<Vec<ClusterRecord>> {
         let entries = self

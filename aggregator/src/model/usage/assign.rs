@@ -9,10 +9,8 @@ use spulse_history::{Attempt, Ending};
 use spulse_proto::ingest::StepUsage;
 
 use super::Part;
-use crate::model::{Job, job_state};
+use crate::model::{Job, MAX_SKEW_MS, job_state};
 
-/// MUNGE stops working when clocks differ by more.
-const MAX_SKEW_MS: i64 = 300_000;
 /// The steps of an attempt that has ended may take a moment longer to end.
 const WIND_DOWN_SECONDS: i64 = 2;
 
