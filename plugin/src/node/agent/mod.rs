@@ -17,9 +17,10 @@ use spulse_proto::ingest::{Event, Health, Sender, StepUsage, event::Kind, sender
 
 use super::{gpu, note, processes::Census};
 use crate::{
+    directory,
     options::Options,
     slurm::{
-        Release, os,
+        Release,
         process::{self, Lifeline},
         spank::Slurmd,
     },
@@ -48,7 +49,6 @@ struct Agent {
     over: BTreeMap<PathBuf, u64>,
     census: Census,
     probe: gpu::Probe,
-    users: HashMap<u32, String>,
     sampled: Instant,
     sampling_cost: Duration,
 }
@@ -108,7 +108,6 @@ fn run(slurmd: Slurmd, cluster: String, words: &[String], mut lifeline: Lifeline
         over: BTreeMap::new(),
         census: Census::default(),
         probe: gpu::Probe::default(),
-        users: HashMap::default(),
         sampled: Instant::now(),
         sampling_cost: Duration::ZERO,
     };
@@ -200,8 +199,7 @@ impl Agent {
                 continue;
             };
             let usage = &mut step.meter.usage;
-            let name = || os::user_name(usage.uid).unwrap_or_else(|| usage.uid.to_string());
-            usage.user = self.users.entry(usage.uid).or_insert_with(name).clone();
+            usage.user = directory::user_name(usage.uid);
             self.running.insert(path, step);
         }
         backlog
