@@ -14,6 +14,7 @@ mod grpcurl;
 mod harness;
 mod import;
 mod import_slurm;
+mod large_arrays;
 mod money;
 mod oracle;
 mod past;
