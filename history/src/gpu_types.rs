@@ -20,6 +20,10 @@ pub fn describe(counts: &[(&str, u32)], total: u32) -> String {
     }
 }
 
+pub(crate) fn has_counts(gpu_type: &str) -> bool {
+    gpu_type.contains('=')
+}
+
 /// Whether what [`split`] left still names several types.
 pub(crate) fn is_mixed(gpu_type: &str) -> bool {
     gpu_type.contains(',')

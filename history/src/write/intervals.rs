@@ -9,9 +9,14 @@ use crate::{
     store::{Space, encode, load},
 };
 
-/// Of several with one identity, a real end stands over an assumed one, and then the later end.
-fn rank(interval: &Interval) -> (bool, i64) {
-    (!interval.open, interval.end_time)
+/// Of several with one identity, a real end stands over an assumed one, then the later end, and then the one that
+/// counts its types of GPU.
+fn rank(interval: &Interval) -> (bool, i64, bool) {
+    (
+        !interval.open,
+        interval.end_time,
+        crate::gpu_types::has_counts(&interval.gpu_type),
+    )
 }
 
 fn read(store: &dyn Read) -> Result<Holdings<Interval>> {

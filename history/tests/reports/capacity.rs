@@ -143,7 +143,6 @@ fn each_type_of_gpu_has_its_own_capacity() {
         ["a100 20 -"]
     );
 
-    undo(&fixture.store, 2).unwrap();
     import(
         &fixture,
         &[with_gpus("a100=4,h100=5", 10.0, installed(&[], 20.0))],
