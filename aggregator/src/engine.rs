@@ -26,6 +26,12 @@ impl Engine {
             let folder = config.data_dir.display();
             format!("cannot read the store in {folder}; check it with `spulse verify`")
         })?;
+        // Before the first report, which would count such jobs twice. A full disk must not keep the daemon from starting.
+        if mode != Mode::Read
+            && let Err(error) = store.history().merge_twin_clusters(&recovered)
+        {
+            tracing::warn!("cannot look for imported jobs that a plugin has too: {error}");
+        }
         let (publisher, view) = watch::channel(recovered);
         let config = SharedConfig::new(config);
         let (ingest, writer) = Ingest::start(store.clone(), publisher, config.clone())?;

@@ -36,6 +36,9 @@ pub enum Error {
     /// The flag that was given to `History::stopped_by` has been set.
     #[error("the answer is no longer wanted")]
     Stopped,
+    /// An import has jobs of another cluster than the one that it names, and the text says which.
+    #[error("{0}")]
+    Misfiled(String),
     #[error("the history is damaged: {0}")]
     Damaged(String),
     #[error("the store failed: {0}")]

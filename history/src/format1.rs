@@ -112,6 +112,7 @@ struct OldImport {
 
 fn import(old: OldImport) -> Import {
     Import {
+        filed_under_live: Vec::new(),
         number: old.number,
         label: old.label,
         time: old.time,

@@ -38,8 +38,8 @@ pub use schema::{Attempt, EXPORT_COLUMNS, export};
 pub use site::Site;
 pub use store::{Changes, MemoryStore, Read, Store, Value, Visit, is_bulk};
 pub use write::{
-    Add, CarryOver, Import, Outcome, Renaming, SEAL_FROM, Undone, add, attempts_numbered,
-    begin_import, ended_array_entry, expire, imports, is_from_controller, match_clusters,
-    name_after_live, recent_entry, remove_from_nodes, seal, stored_clusters, undo, unnamed,
-    unnamed_until,
+    Add, CarryOver, Import, LiveClusters, Outcome, Renaming, SEAL_FROM, Undone, add,
+    attempts_numbered, begin_import, ended_array_entry, expire, file_under_live, imports,
+    is_from_controller, match_clusters, name_after_live, name_after_stored, recent_entry,
+    remove_from_nodes, seal, stored_clusters, undo, unnamed,
 };

@@ -1,4 +1,4 @@
-//! Costs, capacity and filters that once gave wrong numbers without a word.
+//! What a bill rests on: prices, capacity, filters, and each job counting once.
 
 use serde_json::{Value, json};
 use spulse_tests::{Cluster, Sandbox, http_get, wait_eq, wait_until};
@@ -73,8 +73,8 @@ fn a_cost_that_leaves_usage_out_says_so_in_every_format() {
         csv
     );
     assert_eq!(
-        s.get("/explore.csv?by=partition&measure=cost").trim_end(),
-        csv
+        s.get("/explore.csv?by=month&measure=cost").trim_end(),
+        "month,cost,unpriced_cpu_hours\n2026-03,10,4"
     );
     assert!(
         s.run("spulse report --measure cost")
@@ -207,4 +207,66 @@ fn short_states_times_of_day_and_unpriced_nodes_on_a_live_cluster() {
     for text in [c.run("spulse cloud"), c.get("/now")] {
         assert!(text.contains("nodes with no price: 1 on now"), "{text}");
     }
+}
+
+/// Starts a cluster with a running job, and writes that job and an older one to `log`, as sacct would.
+fn cluster_with_log(is_watched: bool) -> Cluster {
+    let c = Cluster::builder().node("n1", "CPUs=4").start();
+    c.wait_connected();
+    if !is_watched {
+        c.kill("spulse");
+    }
+    c.user("alice").sbatch("--wrap 'sleep 600'");
+    wait_eq(
+        "the job to run",
+        || c.run("squeue -h -t running | wc -l"),
+        "1",
+    );
+    let running = c.run("SLURM_TIME_FORMAT=%s squeue -h -o '%A|%u|%V|%S|Unknown|%T|%C|%N'");
+    let older = "900|bob|1700000000|1700000000|1700003600|COMPLETED|1|n1";
+    c.write(
+        "work/log",
+        format!("JobID|User|Submit|Start|End|State|NCPUS|NodeList\n{older}\n{running}\n"),
+    );
+    c
+}
+
+fn wait_for_jobs(c: &Cluster, submitted: u32, ended: u32) {
+    wait_eq(
+        "the jobs to be under one name",
+        || c.json("report --by cluster --measure jobs_submitted,jobs_ended"),
+        json!([{"cluster": "test", "jobs_submitted": submitted, "jobs_ended": ended}]),
+    );
+}
+
+#[test]
+fn an_import_under_another_name_is_filed_under_the_plugins() {
+    let c = cluster_with_log(true);
+    wait_for_jobs(&c, 1, 0);
+    assert!(
+        c.run("spulse import log --cluster typo --dry-run")
+            .contains("under test, not typo")
+    );
+    wait_for_jobs(&c, 1, 0);
+    assert!(
+        c.run("spulse import log --cluster typo")
+            .contains("are filed under test, not typo")
+    );
+    wait_for_jobs(&c, 2, 1);
+    c.run("scancel -u alice");
+    wait_for_jobs(&c, 2, 2);
+    c.run("spulse import --undo 1");
+    wait_for_jobs(&c, 1, 1);
+}
+
+#[test]
+fn history_imported_under_another_name_takes_the_plugins_when_that_reports() {
+    let c = cluster_with_log(false);
+    c.run("spulse import log --cluster typo --data-dir ../data");
+    c.start("spulse");
+    wait_for_jobs(&c, 2, 1);
+    c.run("scancel -u alice");
+    wait_for_jobs(&c, 2, 2);
+    c.run("spulse import --undo 1");
+    wait_for_jobs(&c, 1, 1);
 }

@@ -79,7 +79,8 @@ impl Imports for Service {
                         dry_run,
                     },
                 );
-                let renamed = history.match_clusters(&mut batch, add, cluster_is_chosen)?;
+                let renamed =
+                    history.match_clusters(&mut batch, add, cluster_is_chosen, &query.view())?;
                 let outcome = history.add(batch, add)?;
                 let renamed = renamed
                     .into_iter()

@@ -8,16 +8,18 @@ use std::sync::{
 use roaring::RoaringBitmap;
 use rocksdb::{ColumnFamily, ReadOptions, Snapshot};
 use spulse_history::{
-    self as history, Add, Attempt, Batch, CarryOver, Changes, Ending, Error, Import, Outcome, Read,
+    self as history, Add, Attempt, Batch, CarryOver, Changes, Error, Import, Outcome, Read,
     Renaming, Result, SEAL_FROM, Undone, Value, Visit, format1,
 };
 
-use super::{Store, Table, Transaction};
+use super::{Store, Table, Transaction, live_clusters::Controllers};
 use crate::view::View;
 
 const DAY: i64 = 86_400;
 /// How long tidying rests after a failure.
 const RETRY_SECONDS: i64 = 60;
+/// How often the controllers' jobs are compared with imported clusters, unless the queues grow.
+const NAMING_SECONDS: i64 = 15;
 
 /// What the store keeps in memory for the history.
 pub(super) struct Upkeep {
@@ -27,8 +29,9 @@ pub(super) struct Upkeep {
     /// The day before which attempts were last removed.
     expired_to_day: AtomicI64,
     failed_at: AtomicI64,
-    /// How many jobs the controllers had when they were last compared with those that have no cluster's name.
+    /// How many jobs the controllers had when they were last compared with those of imported clusters.
     jobs_compared: AtomicUsize,
+    compared_at: AtomicI64,
 }
 
 impl Default for Upkeep {
@@ -41,6 +44,7 @@ impl Default for Upkeep {
             expired_to_day: 0.into(),
             failed_at: 0.into(),
             jobs_compared: 0.into(),
+            compared_at: 0.into(),
         }
     }
 }
@@ -122,13 +126,31 @@ impl HistoryStore<'_> {
         })
     }
 
+    /// Keeps an import's batch from counting under a second name. It may rename the batch's cluster, or a stored one.
     pub fn match_clusters(
         &self,
         batch: &mut Batch,
         add: Add,
         is_chosen: bool,
+        view: &View,
     ) -> Result<Vec<Renaming>> {
-        self.write(|| history::match_clusters(self, batch, add, is_chosen))
+        self.write(|| {
+            let mut renamings =
+                history::file_under_live(self, batch, add, is_chosen, &Controllers(view))?;
+            // A name that the jobs have proved is as good as one that the user chose.
+            let is_chosen = is_chosen || !renamings.is_empty();
+            renamings.extend(history::match_clusters(self, batch, add, is_chosen)?);
+            Ok(renamings)
+        })
+    }
+
+    /// Gives each imported cluster that shares jobs with a live one the live one's name. Release 0.1.0 kept both names.
+    pub fn merge_twin_clusters(&self, view: &View) -> Result<()> {
+        self.write(|| {
+            log_renamings(history::name_after_stored(self, &Controllers(view))?);
+            log_renamings(history::name_after_live(self, &Controllers(view))?);
+            Ok(())
+        })
     }
 
     pub fn save_carry_over(&self, carried: &CarryOver, import: u32) -> Result<()> {
@@ -147,7 +169,9 @@ impl HistoryStore<'_> {
         let failed_at = self.store.upkeep.failed_at.load(Relaxed);
         let is_resting = (failed_at..failed_at + RETRY_SECONDS).contains(&now);
         !is_resting
-            && (self.is_naming_due(view) || self.is_sealing_due(now) || self.is_expiry_due(now))
+            && (self.is_naming_due(now, view)
+                || self.is_sealing_due(now)
+                || self.is_expiry_due(now))
     }
 
     /// Seals recent attempts and, once a day, forgets those that are past their retention. A chore counts as done
@@ -165,16 +189,21 @@ impl HistoryStore<'_> {
         })
     }
 
-    /// What a controller shares with an earlier import, it has when it first reports.
-    fn is_naming_due(&self, view: &View) -> bool {
-        self.store.upkeep.jobs_compared.load(Relaxed) < live_jobs(view)
+    /// A controller has what it shares with an earlier import when it first reports, so growing queues are compared at
+    /// once. The timer is for a controller that comes when the queues have been longer before.
+    fn is_naming_due(&self, now: i64, view: &View) -> bool {
+        let upkeep = &self.store.upkeep;
+        let compared_at = upkeep.compared_at.load(Relaxed);
+        let is_recent = (compared_at..compared_at + NAMING_SECONDS).contains(&now);
+        upkeep.jobs_compared.load(Relaxed) < live_jobs(view) || !is_recent && !view.is_empty()
     }
 
     fn name_if_due(&self, now: i64, view: View) -> Result<()> {
-        if self.is_naming_due(&view) {
-            self.name_after_live(&view, now)?;
-            let compared = &self.store.upkeep.jobs_compared;
-            compared.store(live_jobs(&view), Relaxed);
+        if self.is_naming_due(now, &view) {
+            log_renamings(history::name_after_live(self, &Controllers(&view))?);
+            let upkeep = &self.store.upkeep;
+            upkeep.jobs_compared.fetch_max(live_jobs(&view), Relaxed);
+            upkeep.compared_at.store(now, Relaxed);
         }
         Ok(())
     }
@@ -222,36 +251,6 @@ impl HistoryStore<'_> {
         Ok(())
     }
 
-    fn name_after_live(&self, view: &View, now: i64) -> Result<()> {
-        let Some(until) = history::unnamed_until(self)? else {
-            return Ok(());
-        };
-        let mut live = Batch::default();
-        for (name, cluster) in view {
-            // The import may have had the wrong time zone.
-            for job in cluster
-                .state
-                .jobs
-                .iter()
-                .filter(|job| job.row.submit_time <= until + 2 * DAY)
-            {
-                // One task of a pending array is enough to recognise it.
-                job.with_attempt(
-                    name,
-                    (now, job.state(), Ending::Open),
-                    |_| None,
-                    |attempt| _ = live.push(attempt),
-                );
-            }
-        }
-        if let Some(Renaming { from, to }) = history::name_after_live(self, &live)? {
-            tracing::info!(
-                "the jobs that were imported as cluster {from} are those of {to}, and now have its name"
-            );
-        }
-        Ok(())
-    }
-
     pub(super) fn write<T>(&self, work: impl FnOnce() -> T) -> T {
         let _turn = self
             .store
@@ -273,6 +272,14 @@ impl HistoryStore<'_> {
             .iter()
             .for_each(|snapshot| options.set_snapshot(snapshot));
         options
+    }
+}
+
+fn log_renamings(renamings: Vec<Renaming>) {
+    for Renaming { from, to } in renamings {
+        tracing::info!(
+            "the jobs that were imported as cluster {from} are those of {to}, and now have its name"
+        );
     }
 }
 

@@ -6,6 +6,7 @@ mod feed;
 mod files;
 mod health;
 mod history;
+mod live_clusters;
 mod log;
 mod migrate;
 mod open;

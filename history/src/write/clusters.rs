@@ -1,4 +1,6 @@
 //! Keeps one cluster's jobs from being counted under two names.
+//!
+//! This file deals with names that imports gave, and does the renaming. `live_names` deals with the names of plugins.
 
 use std::collections::BTreeSet;
 
@@ -23,7 +25,7 @@ pub mod unnamed {
     pub const PBS: &str = "pbs";
     pub const GRID_ENGINE: &str = "gridengine";
     pub const SWF: &str = "swf";
-    pub(super) const ALL: [&str; 4] = [SLURM, PBS, GRID_ENGINE, SWF];
+    pub(crate) const ALL: [&str; 4] = [SLURM, PBS, GRID_ENGINE, SWF];
 }
 
 #[derive(Clone, PartialEq, Eq, Message)]
@@ -44,13 +46,7 @@ pub fn match_clusters(
 ) -> Result<Vec<Renaming>> {
     super::seal(store)?;
     let (mut renamings, stored) = (Vec::new(), stored_clusters(store)?);
-    let names = batch.dictionaries[Col::Cluster as usize]
-        .iter()
-        .filter(|name| !name.is_empty());
-    let names: BTreeSet<_> = names
-        .chain(batch.intervals.iter().map(|each| &*each.cluster))
-        .map(String::from)
-        .collect();
+    let names = names_in(batch);
     if names.iter().all(|to| stored.iter().all(|from| from == to)) {
         return Ok(renamings);
     }
@@ -93,7 +89,7 @@ pub fn match_clusters(
             } else {
                 // An undo can give the old name back only if nothing else has the new one.
                 let own = source_code(add.source());
-                if of(&shelf, &to).all(|block| block.range(Col::Source) == (own, own)) {
+                if blocks_of(&shelf, &to).all(|block| block.range(Col::Source) == (own, own)) {
                     let mut import = Import::load(store, add.import)?;
                     import.renamed.push(renaming.clone());
                     store.commit(vec![import.change()])?;
@@ -107,41 +103,28 @@ pub fn match_clusters(
     Ok(renamings)
 }
 
-/// The last moment of the Slurm jobs that were imported with no cluster's name, if there are any.
-pub fn unnamed_until(store: &dyn Read) -> Result<Option<i64>> {
-    let shelf = Shelf::open(store, Space::Blocks)?;
-    let last = of(&shelf, unnamed::SLURM)
-        .map(|block| block.last_time)
-        .max();
-    Ok(
-        if last.is_some() && is_unnamed(store, &shelf, unnamed::SLURM)? {
-            last
-        } else {
-            None
-        },
-    )
-}
-
-/// Gives those the name of the live cluster, if any, that has some of them too.
-pub fn name_after_live(store: &impl Store, live: &Batch) -> Result<Option<Renaming>> {
-    if unnamed_until(store)?.is_none() {
-        return Ok(None);
+/// The clusters of a batch's attempts and intervals.
+pub(super) fn names_in(batch: &Batch) -> BTreeSet<String> {
+    let dictionary = &batch.dictionaries[Col::Cluster as usize];
+    // The dictionary also has names that the rows have given up.
+    let mut is_used = vec![false; dictionary.len()];
+    for row in &batch.rows {
+        is_used[row[Col::Cluster] as usize] = true;
     }
-    let shelf = Shelf::open(store, Space::Blocks)?;
-    for (to, entries) in live.dictionaries[Col::Cluster as usize]
+    let of_attempts = dictionary
         .iter()
-        .zip(sort(live, 0..live.rows.len() as u32))
-    {
-        let likeness = Likeness::of(&shelf, unnamed::SLURM, live, &entries, Source::Controller)?;
-        if to != unnamed::SLURM && likeness.same_jobs().is_some() {
-            let renaming = Renaming {
-                from: unnamed::SLURM.into(),
-                to: to.into(),
-            };
-            return rename(store, &renaming).map(|()| Some(renaming));
-        }
-    }
-    Ok(None)
+        .zip(is_used)
+        .filter(|(_, is_used)| *is_used)
+        .map(|(name, _)| name);
+    let of_intervals = batch
+        .intervals
+        .iter()
+        .map(|interval| interval.cluster.as_str());
+    of_attempts
+        .chain(of_intervals)
+        .filter(|name| !name.is_empty())
+        .map(String::from)
+        .collect()
 }
 
 pub fn take_back(store: &impl Store, Renaming { from, to }: &Renaming) -> Result<()> {
@@ -184,12 +167,12 @@ pub fn resume(store: &impl Store) -> Result<()> {
     )
 }
 
-fn rename(store: &impl Store, renaming: &Renaming) -> Result<()> {
+pub(super) fn rename(store: &impl Store, renaming: &Renaming) -> Result<()> {
     store.commit(vec![(Space::Renaming.key(&[]), Some(encode(renaming)))])?;
     resume(store)
 }
 
-fn relabel(batch: &mut Batch, from: &str, to: &str) {
+pub(super) fn relabel(batch: &mut Batch, from: &str, to: &str) {
     let [old, new] = [from, to].map(|name| batch.dictionaries[Col::Cluster as usize].intern(name));
     batch
         .rows
@@ -203,7 +186,7 @@ fn relabel(batch: &mut Batch, from: &str, to: &str) {
         .for_each(|each| each.cluster = to.into());
 }
 
-fn of<'a>(shelf: &'a Shelf, cluster: &'a str) -> impl Iterator<Item = &'a Block> {
+pub(super) fn blocks_of<'a>(shelf: &'a Shelf, cluster: &'a str) -> impl Iterator<Item = &'a Block> {
     shelf
         .blocks
         .iter()
@@ -217,10 +200,10 @@ fn is_watched(store: &dyn Read, cluster: &str) -> Result<bool> {
 }
 
 /// Whether nothing but imports has told of a cluster.
-fn is_imported(store: &dyn Read, shelf: &Shelf, cluster: &str) -> Result<bool> {
+pub(super) fn is_imported(store: &dyn Read, shelf: &Shelf, cluster: &str) -> Result<bool> {
     let first = source_code(Source::Import(0));
     Ok(
-        of(shelf, cluster).all(|block| block.range(Col::Source).0 >= first)
+        blocks_of(shelf, cluster).all(|block| block.range(Col::Source).0 >= first)
             && !is_watched(store, cluster)?,
     )
 }

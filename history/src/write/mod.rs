@@ -6,6 +6,7 @@ mod ended_arrays;
 mod holdings;
 mod intervals;
 mod link;
+mod live_names;
 mod recent;
 mod remeasure;
 mod remove;
@@ -20,10 +21,11 @@ mod usage;
 use std::collections::BTreeSet;
 
 pub use carry::CarryOver;
-pub use clusters::{Renaming, match_clusters, name_after_live, unnamed, unnamed_until};
+pub use clusters::{Renaming, match_clusters, unnamed};
 pub use ended_arrays::ended_array_entry;
 pub(crate) use ended_arrays::read_ended_arrays;
 pub(crate) use intervals::imported_intervals;
+pub use live_names::{LiveClusters, file_under_live, name_after_live, name_after_stored};
 use prost::Message;
 pub(crate) use recent::{encode_recent, read_recent};
 pub use recent::{is_from_controller, recent_entry};
@@ -82,6 +84,9 @@ pub struct Import {
     /// The clusters that got their names from it.
     #[prost(message, repeated, tag = "6")]
     pub(crate) renamed: Vec<Renaming>,
+    /// The names under which its jobs came, each with the live cluster that they turned out to have run on.
+    #[prost(message, repeated, tag = "7")]
+    pub(crate) filed_under_live: Vec<Renaming>,
 }
 
 impl Import {
@@ -240,7 +245,7 @@ pub fn seal(store: &impl Store) -> Result<()> {
 
 /// Merges a batch into the blocks, in one commit with the `changes` that take it from where it waited.
 fn seal_batch(store: &impl Store, mut batch: Batch, mut changes: Changes) -> Result<()> {
-    name_after_live(store, &batch)?;
+    live_names::name_after_reported(store, &batch, &[])?;
     tasks::name(store, &mut batch)?;
     let mut shelf = Shelf::open(store, Space::Blocks)?;
     let resolution = merge(&mut shelf, &mut batch, Originals::OfSeveralSources)?;

@@ -4,7 +4,7 @@ use foldhash::HashMap;
 
 use super::shelf::{Entry, Shelf, job_of, submitted_in};
 use crate::{
-    Batch, Error, Result, Source,
+    Attempt, Batch, Error, Result, Source,
     columns::{Col, Row, flag, source_code},
 };
 
@@ -16,6 +16,8 @@ const STEP: i64 = 900;
 const SAMPLE: usize = 2048;
 /// The seconds within which Slurm puts an scrontab entry back in the queue.
 const RESUBMISSION: u32 = 60;
+/// Ids from here on are a federation's, whose clusters each have a record of a job until one of them starts it.
+const FIRST_FEDERATED_ID: u64 = 1 << 26;
 const LINKED: u32 = flag::CONTINUES | flag::FOLLOWED;
 
 /// `entries` are the sorted rows of one cluster that an import is about to store.
@@ -39,6 +41,9 @@ pub struct Likeness {
     /// How many are alike but for each shift of their times.
     shifts: HashMap<i64, u64>,
     others: u64,
+    /// Of those that are alike with no shift, how many prove that they ran on one cluster, and how many that they did not.
+    proofs: u64,
+    disproofs: u64,
 }
 
 impl Likeness {
@@ -110,12 +115,38 @@ impl Likeness {
                 match shift(old, new)
                     .filter(|_| !users.into_iter().all(is_name) || users[0] == users[1])
                 {
+                    Some(0) => {
+                        *likeness.shifts.entry(0).or_default() += 1;
+                        let old = old.attempt(&stored.dictionaries);
+                        match ran_on_one_cluster(&old, &new.attempt(&batch.dictionaries)) {
+                            Some(true) => likeness.proofs += 1,
+                            Some(false) => likeness.disproofs += 1,
+                            None => {}
+                        }
+                    }
                     Some(seconds) => *likeness.shifts.entry(seconds).or_default() += 1,
                     None => likeness.others += 1,
                 }
             }
         }
         Ok(likeness)
+    }
+
+    /// Counts another comparison's jobs too.
+    pub fn add(&mut self, other: Self) {
+        for (seconds, jobs) in other.shifts {
+            *self.shifts.entry(seconds).or_default() += jobs;
+        }
+        self.others += other.others;
+        self.proofs += other.proofs;
+        self.disproofs += other.disproofs;
+    }
+
+    /// Whether the evidence is strong enough to overrule a name that somebody chose.
+    pub fn is_same_cluster(&self) -> bool {
+        let shifted = self.shifts.iter().filter(|(seconds, _)| **seconds != 0);
+        let against = self.others + self.disproofs + shifted.map(|(_, jobs)| jobs).sum::<u64>();
+        self.proofs > against
     }
 
     /// The commonest shift and the number of jobs that are alike, if most are.
@@ -127,6 +158,22 @@ impl Likeness {
             .max_by_key(|&(shift, count)| (count, shift))?;
         (jobs > self.others).then_some((seconds, jobs))
     }
+}
+
+/// For two records with the same id, user and times. `None` if they prove nothing either way.
+fn ran_on_one_cluster(a: &Attempt, b: &Attempt) -> Option<bool> {
+    let has_run = |attempt: &Attempt| attempt.start_time.is_some() && attempt.state != "REVOKED";
+    if !has_run(a) || !has_run(b) {
+        return (a.job_id < FIRST_FEDERATED_ID).then_some(true);
+    }
+    // sacct may have cut a value short, and marks that with a plus sign.
+    let agree = |ours: &str, theirs: &str| {
+        ours == theirs
+            || [ours, theirs]
+                .iter()
+                .any(|text| text.is_empty() || text.ends_with('+'))
+    };
+    Some(agree(a.node_list, b.node_list) && agree(a.partition, b.partition))
 }
 
 /// A row's job and, for a task, the job that its own id would be.

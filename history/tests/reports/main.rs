@@ -7,6 +7,7 @@ mod clusters;
 mod costs;
 mod exports;
 mod format1;
+mod live_names;
 mod logs;
 mod measured;
 mod naive;

@@ -25,7 +25,7 @@ pub struct Summary {
     known: u64,
     rejected: u64,
     clusters: Vec<String>,
-    /// Stored clusters that had no real name, with their new ones.
+    /// Names that turned out to be another cluster's, each with the name that stands.
     pub renamed: BTreeSet<(String, String)>,
     formats: BTreeSet<String>,
     /// The zone in which times with no offset were read, if there were any.
@@ -171,6 +171,15 @@ impl Summary {
             )?;
         }
         for (from, to) in &self.renamed {
+            if self.clusters.contains(from) {
+                let verb = if self.dry_run { "would be" } else { "are" };
+                let (from, to) = (printable(from), printable(to));
+                writeln!(
+                    out,
+                    "These records belong to the live cluster {to}, so they {verb} filed under {to}, not {from}."
+                )?;
+                continue;
+            }
             let verb = if self.dry_run {
                 "would take"
             } else {
@@ -178,7 +187,8 @@ impl Summary {
             };
             writeln!(
                 out,
-                "Cluster {from} in the history is the same one, and {verb} the name {}.",
+                "Cluster {} in the history is the same one, and {verb} the name {}.",
+                printable(from),
                 printable(to)
             )?;
         }

@@ -169,7 +169,9 @@ pub fn status(error: Error) -> Status {
         Error::Invalid(_) => Status::invalid_argument,
         Error::Denied(_) => return Status::permission_denied(super::access::ONLY_TOTALS),
         Error::TooCostly(_) => Status::out_of_range,
-        Error::Shifted { .. } | Error::Elsewhere { .. } => Status::failed_precondition,
+        Error::Shifted { .. } | Error::Elsewhere { .. } | Error::Misfiled(_) => {
+            Status::failed_precondition
+        }
         Error::Stopped => Status::cancelled,
         Error::Damaged(_) | Error::Store(_) => Status::internal,
     };
