@@ -21,11 +21,21 @@ fn assert_same_answers(sandbox: &Sandbox, recording: &Value) {
     let mut differences = Vec::new();
     for recorded in recording["answers"].as_array().unwrap() {
         let line = recorded["line"].as_str().unwrap();
-        let answer: Value = serde_json::from_str(&sandbox.run(line)).unwrap();
-        let place = format!("`{line}` ");
-        compare(&place, &recorded["answer"], &answer, &mut differences);
+        let mut then = recorded["answer"].clone();
+        let mut now: Value = serde_json::from_str(&sandbox.run(line)).unwrap();
+        if line.contains("spulse export ") || line.contains("spulse job ") {
+            // The manual promises no order for these.
+            sort_attempts(&mut then);
+            sort_attempts(&mut now);
+        }
+        compare(&format!("`{line}` "), &then, &now, &mut differences);
     }
     assert!(differences.is_empty(), "{}", differences.join("\n"));
+}
+
+fn sort_attempts(list: &mut Value) {
+    let key = |attempt: &Value| ["cluster", "id", "start_time"].map(|key| attempt[key].to_string());
+    list.as_array_mut().unwrap().sort_by_key(key);
 }
 
 /// Notes each place where `now` differs from `then`. An object may have gained keys.
