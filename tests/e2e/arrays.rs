@@ -6,7 +6,7 @@ use spulse_tests::{Cluster, SLEEP, wait_eq, wait_until};
 
 use crate::{
     plugin_peer::{Manner, Peer},
-    plugin_safety::{logged_once, wait_ends},
+    plugin_safety::wait_ends,
 };
 
 const LARGEST_ARRAYS: &str = "MaxArraySize=4000001\nMaxJobCount=9000000";
@@ -179,11 +179,17 @@ fn tasks_whose_rows_were_dropped_are_not_taken_for_cancelled() {
     let array = c.sbatch(&format!("--hold --array=1-6 {SLEEP}"));
     c.wait_metric("slurm_queue_pending", &[], 6.0);
     c.stop("spulse");
-    let comment = "x".repeat(1000);
+    // Changes to a few jobs fill the spool, so that a snapshot stays small enough to fit in it later.
     c.run(&format!(
-        "for n in $(seq 30); do sbatch --hold --comment={comment} {SLEEP}; done"
+        "for n in $(seq 8); do sbatch --hold --job-name=filler {SLEEP}; done"
     ));
-    logged_once(&c, "only job ends are kept");
+    let padding = "x".repeat(1000);
+    wait_until("the spool to be half full", || {
+        c.run(&format!(
+            "for job in $(squeue -h -n filler -o %i); do scontrol update job $job Comment=$$-{padding}; done"
+        ));
+        c.log("slurmctld").contains("only job ends are kept")
+    });
     assert!(c.log("slurmctld").contains("raise spool_limit"));
     c.run(&format!(
         "scontrol release '{array}_[1-2]'; scancel {array}_6"
@@ -193,6 +199,28 @@ fn tasks_whose_rows_were_dropped_are_not_taken_for_cancelled() {
     c.start("spulse");
     c.wait_metric("slurm_queue_running", &[], 2.0);
     wait_ends(&c, 0, 1);
-    c.wait_metric("slurm_queue_pending", &[], 33.0);
+    c.wait_metric("slurm_queue_pending", &[], 11.0);
     assert_eq!(c.metrics().sum("slurm_jobs_ended_total", &[]), 1.0);
+}
+
+#[test]
+fn a_long_list_of_excluded_nodes_is_left_out_of_an_end() {
+    let c = Cluster::builder()
+        .nodes("n", 2, "")
+        .stopped("spulse")
+        .start();
+    let peer = Peer::start(&c, Manner::Honest);
+    let excluded = ["n2"; 10_000].join(",");
+    let job = c.sbatch(&format!("--hold {SLEEP}"));
+    // Slurm shortens a list at submission, but keeps this one as it is.
+    c.run(&format!("scontrol update job {job} ExcNodeList={excluded}"));
+    peer.wait("the row, with the list", |event| {
+        matches!(&event, Kind::Job(row) if row.job_id == job && event.encoded_len() > excluded.len())
+            .then_some(())
+    });
+    c.run(&format!("scancel {job}"));
+    let end_size = peer.wait("the end", |event| {
+        matches!(event, Kind::JobEnd(_)).then(|| event.encoded_len())
+    });
+    assert!(end_size < 300, "{end_size}");
 }

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, env, path::PathBuf};
 
-use spulse_proto::ingest::{ReservationRow, event::Kind};
+use spulse_proto::ingest::{ReservationRow, event::Kind, pending_array::Tasks};
 use spulse_tests::{Cluster, SLEEP, artifacts, wait_until};
 
 use crate::{
@@ -25,6 +25,15 @@ fn rows(peer: &Peer) -> BTreeMap<String, Kind> {
         let key = match &mut event {
             Kind::Job(job) => {
                 job.reason.clear();
+                // The API lacks it.
+                job.submitted_tasks = None;
+                if let Some(array) = &mut job.array
+                    && let Some(Tasks::Left(_)) = array.tasks
+                    && let Some(Kind::Job(earlier)) = rows.get(&format!("job {}", job.job_id))
+                {
+                    // Only an array's first row lists its tasks, and none leaves it here.
+                    array.tasks = earlier.array.as_ref().unwrap().tasks.clone();
+                }
                 if let (Some(request), Some(_)) = (&mut job.request, &job.allocation) {
                     // The API gives it only while a job waits, which is also when it matters.
                     request.max_nodes = 0;

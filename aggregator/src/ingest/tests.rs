@@ -458,3 +458,37 @@ fn old_events_expire_but_the_state_and_later_moments_stay_whole() {
         Some(Code::OutOfRange)
     );
 }
+
+#[test]
+fn events_that_never_arrive_cancel_no_task_and_remove_no_job() {
+    let dir = tempfile::tempdir().unwrap();
+    let engine = open(dir.path(), |_| {});
+    let snapshot = |rows: &[JobRow]| -> Vec<Kind> {
+        let rows = rows.iter().cloned().map(Kind::Job);
+        [SNAPSHOT_BEGIN]
+            .into_iter()
+            .chain(rows)
+            .chain([SNAPSHOT_END])
+            .collect()
+    };
+    let first = snapshot(&[array(7, 100, &[1, 3]), pending(9, 100)]);
+    send(&engine, batch(1, 1, &at(100, first))).unwrap();
+
+    // A damaged spool loses the middle of a snapshot, with the rows of job 9 and of the task that has started.
+    let rows = [
+        array(7, 100, &[2, 3]),
+        running(&task(8, 7, 1, 100), 101),
+        pending(9, 100),
+    ];
+    send(&engine, batch(1, 5, &at(101, snapshot(&rows))[..2])).unwrap();
+    let marks = at(101, [SNAPSHOT_END, SWEEP_END, SWEEP_END]);
+    send(&engine, batch(1, 9, &marks)).unwrap();
+    assert!(send(&engine, heartbeat(1, 0)).unwrap().want_snapshot);
+
+    send(&engine, batch(1, 12, &at(102, snapshot(&rows)))).unwrap();
+    assert!(!send(&engine, heartbeat(1, 0)).unwrap().want_snapshot);
+    assert_eq!(
+        feed(&engine),
+        ["7_[1-3] submitted", "9 submitted", "7_1 started"]
+    );
+}

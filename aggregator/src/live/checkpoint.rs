@@ -393,3 +393,48 @@ impl Restorer {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::live::tests::rows::{SWEEP_END, array};
+
+    #[test]
+    fn arrays_are_restored_from_the_ranges_of_format_1() {
+        let mut cluster = Cluster::default();
+        let rows = [array(7, 100, &[1, 10]), array(7, 100, &[3, 4, 7, 10])];
+        for kind in rows.clone().map(Kind::Job).into_iter().chain([SWEEP_END]) {
+            let event = Event {
+                time_ms: 100_000,
+                kind: Some(kind),
+            };
+            cluster.apply(event, &mut Vec::new());
+        }
+
+        let mut restorer = Restorer::default();
+        for bytes in cluster.checkpoint() {
+            let mut chunk = Chunk::decode(&*bytes).unwrap();
+            for (job, row) in chunk.jobs.iter_mut().zip(&mut chunk.job_rows) {
+                job.tasks.clear();
+                row.array = rows[1].array.clone();
+            }
+            for saved in chunk.rest.iter_mut().flat_map(|rest| &mut rest.arrays) {
+                let mut template_row = saved.template_row.take().unwrap();
+                template_row.array = rows[1].array.clone();
+                *saved = SavedArray {
+                    id: 7,
+                    known_ranges: vec![1, 10],
+                    waiting_ranges: vec![1, 10],
+                    missing_ranges: vec![1, 2, 5, 6],
+                    doubted_ranges: vec![1, 2, 5, 6],
+                    template: saved.template.take(),
+                    template_row: Some(template_row),
+                    records: 1,
+                    ..SavedArray::default()
+                };
+            }
+            restorer.add(chunk).unwrap();
+        }
+        assert_eq!(restorer.cluster, cluster);
+    }
+}

@@ -21,6 +21,8 @@ pub(super) use sys::job_details_t as Details;
 
 /// Text that users choose is cut here, so that no job can lengthen a hold or fill the channel.
 const USER_TEXT_BYTES: usize = 4096;
+/// Enough to name 10,000 nodes one by one. Slurm itself sets no limit.
+const ASKED_NODES_BYTES: usize = 256 << 10;
 
 /// What a [`Lock`] on the jobs guards. It covers the node table too, for the names of a job's nodes.
 pub struct Jobs;
@@ -410,25 +412,21 @@ impl Job<'_> {
     }
 }
 
-/// A host list that a job asked for or against. An end leaves out a long one, which would take the room of other ends,
-/// and which no longer matters.
+/// A host list that a job asked for or against. One that is too long is left out, since a part of it would be malformed.
+/// The limit is lower for an end, which no longer needs the list and must not take the room of other ends.
 ///
 /// # Safety
 /// `list` must be null, or a C string that outlives the result.
 #[inline(always)]
 pub(super) unsafe fn asked_nodes<'a>(list: *const c_char, is_end: bool) -> &'a [u8] {
+    let limit = if is_end {
+        USER_TEXT_BYTES
+    } else {
+        ASKED_NODES_BYTES
+    };
     // SAFETY: passed on to the caller.
-    unsafe {
-        if !is_end {
-            return bytes(list);
-        }
-        let list = user_text(list);
-        if list.len() < USER_TEXT_BYTES {
-            list
-        } else {
-            &[]
-        }
-    }
+    let list = unsafe { bytes_up_to(list, limit + 1) };
+    if list.len() <= limit { list } else { &[] }
 }
 
 /// A string that a user chose, cut at [`USER_TEXT_BYTES`].
@@ -472,6 +470,7 @@ pub(super) unsafe fn shares<'a>(
     node: impl Fn(usize) -> Option<(&'a [u8], u16, u16, u16)>,
 ) {
     let hosts = resources.nhosts;
+    raw.shares.reserve_exact(hosts as usize);
     // SAFETY: the first two arrays have an entry for each host. The other three describe runs of like hosts, and are
     // read only as far as those runs are needed to cover the hosts.
     let (cpus, memory, cores, mut cores_by_host) = unsafe {
