@@ -1,5 +1,6 @@
 //! Each way of waiting is staged on a real cluster, and must get the right diagnosis.
 
+mod causes;
 mod held_cpus;
 mod random;
 mod shared_gpus;

@@ -306,11 +306,15 @@ impl<'a> Need<'a> {
         }
 
         // There are enough CPUs, but some may be of no use to the job.
-        let limits: Vec<_> = [Resource::Cpus, Resource::Memory]
-            .into_iter()
-            .chain(self.gres_per_task.iter().map(Resource::Gres))
-            .collect();
+        let mut limits = vec![Resource::Cpus];
+        if self.memory_per_cpu_mib > 0 {
+            limits.push(Resource::Memory);
+        }
+        limits.extend(self.gres_per_task.iter().map(Resource::Gres));
         for (index, &resource) in limits.iter().enumerate() {
+            if resource == Resource::Cpus && self.cpus_per_task == 1 {
+                continue;
+            }
             let usable = total(&|node| self.usable_cpus(node, &limits[..=index], room));
             if usable < self.cpus.into() {
                 let cpus = words::count(self.cpus, "CPU");

@@ -1,17 +1,21 @@
-//! Explanations of states that the installed Slurm cannot be made to show, since they need a later release.
+//! Explanations of made-up states: those that need a later Slurm than the installed one, and random ones.
 
+use proptest::prelude::*;
 use spulse_proto::{
     ingest::{
-        ClusterRow, Event, JobRow, LicenseLayer, LicenseRow, Limit, NodeRow, PartitionRow, QosRow,
-        event::Kind,
+        AssociationRow, ClusterRow, Event, JobRow, LicenseLayer, LicenseRow, Limit, NodeRow,
+        PartitionRow, QosRow, event::Kind,
     },
     v1::{LoopAnalysis, Obstacle, SchedulerAnalysis},
 };
 
-use super::{Inquiry, advise};
+use super::{Inquiry, advise, diagnose};
 use crate::live::{
     Cluster,
-    tests::rows::{node, pending},
+    tests::{
+        rows::{node, pending, running},
+        simulator::config,
+    },
 };
 
 const NOW: i64 = 1_000_000;
@@ -25,7 +29,20 @@ fn waiting(reason: &str, licenses: &str) -> JobRow {
     job
 }
 
-/// The first obstacle of a job on the idle nodes `n1` to `n4`, with one more row in the cluster.
+fn cluster_of(rows: impl IntoIterator<Item = Kind>) -> Cluster {
+    let mut cluster = Cluster::default();
+    for kind in rows {
+        let event = Event {
+            time_ms: NOW * 1000,
+            kind: Some(kind),
+        };
+        cluster.apply(event, &mut Vec::new());
+    }
+    cluster
+}
+
+/// The first obstacle of a job on the idle nodes `n1` to `n4`, with one more row in the cluster. The job's owner asks,
+/// and may see no association.
 fn first_obstacle(job: JobRow, row: Kind) -> Obstacle {
     let partition = PartitionRow {
         name: "main".into(),
@@ -38,20 +55,13 @@ fn first_obstacle(job: JobRow, row: Kind) -> Obstacle {
             ..node(name)
         })
     });
-    let mut cluster = Cluster::default();
-    for kind in nodes
-        .into_iter()
-        .chain([Kind::Partition(partition), row, Kind::Job(job)])
-    {
-        let event = Event {
-            time_ms: NOW * 1000,
-            kind: Some(kind),
-        };
-        cluster.apply(event, &mut Vec::new());
-    }
+    let rows = [Kind::Partition(partition), row, Kind::Job(job)];
+    let cluster = cluster_of(nodes.into_iter().chain(rows));
+    let mut visible = cluster.clone();
+    visible.associations.clear();
     let inquiry = Inquiry {
         cluster: &cluster,
-        visible: &cluster,
+        visible: &visible,
         job: cluster.jobs.get(1).unwrap(),
         now: NOW,
         shows_job: &|_| true,
@@ -143,5 +153,79 @@ fn each_setting_that_cuts_cycles_short_is_advised_under_the_name_that_the_plugin
         };
         let advice = advise(&analysis, &ClusterRow::default(), 3600.0);
         assert_eq!(advice[0].setting, setting);
+    }
+}
+
+#[test]
+fn a_hidden_accounts_limit_is_weighed_but_not_described() {
+    let account = AssociationRow {
+        id: 5,
+        account: "secret".into(),
+        limits: vec![Limit {
+            name: "GrpTRES".into(),
+            tres: "cpu".into(),
+            value: 1,
+            used: None,
+        }],
+        ..AssociationRow::default()
+    };
+    let mut job = waiting("AssocGrpCpuLimit", "");
+    job.owner.as_mut().unwrap().association_id = 5;
+    let obstacle = first_obstacle(job, Kind::Association(account));
+    assert!(obstacle.permanent, "it asks for 2 CPUs");
+    assert_eq!((obstacle.limit, obstacle.used), (None, None));
+    assert!(!obstacle.text.contains("secret"), "{obstacle:?}");
+}
+
+/// One or both of the partitions `a` and `b`.
+fn partitions() -> impl Strategy<Value = Vec<String>> {
+    proptest::sample::subsequence(vec!["a".to_owned(), "b".to_owned()], 1..=2)
+}
+
+/// A job that waits for resources or for its turn, and may name or exclude nodes.
+fn competing_job() -> impl Strategy<Value = JobRow> {
+    let reasons = proptest::sample::select(vec!["Resources", "Priority"]);
+    let nodes =
+        proptest::sample::select(vec![("", ""), ("n1", ""), ("n[1-2]", ""), ("", "n[2-3]")]);
+    (partitions(), reasons, 1..=12u32, nodes).prop_map(
+        |(partitions, reason, cpus, (named, excluded))| {
+            let mut job = waiting(reason, "");
+            job.owner.as_mut().unwrap().partitions = partitions;
+            let request = job.request.as_mut().unwrap();
+            request.cpus = cpus;
+            request.memory_per_cpu_mib = 10;
+            request.required_nodes = named.into();
+            request.excluded_nodes = excluded.into();
+            job
+        },
+    )
+}
+
+proptest! {
+    #![proptest_config(config(128))]
+
+    #[test]
+    fn every_idle_cpu_has_one_cause_and_is_held_in_at_most_one_partition(
+        memberships in proptest::collection::vec(partitions(), 3),
+        jobs in proptest::collection::vec(competing_job(), 0..4),
+    ) {
+        let mut rows = vec![Kind::Job(running(&pending(1, NOW), NOW))];
+        for name in ["a", "b"] {
+            rows.push(Kind::Partition(PartitionRow { name: name.into(), ..PartitionRow::default() }));
+        }
+        for (name, partitions) in ["n1", "n2", "n3"].into_iter().zip(memberships) {
+            rows.push(Kind::Node(NodeRow { partitions, ..node(name) }));
+        }
+        rows.extend((2..).zip(jobs).map(|(job_id, job)| Kind::Job(JobRow { job_id, ..job })));
+        let cluster = cluster_of(rows);
+
+        let diagnosis = diagnose(&cluster);
+        let held: u64 = diagnosis.partitions.values().map(|queue| queue.idle.held).sum();
+        prop_assert_eq!(held, diagnosis.idle.held);
+        for (name, queue) in &diagnosis.partitions {
+            let members = cluster.nodes.iter().filter(|node| node.row.partitions.iter().any(|own| own == name));
+            let free: u64 = members.map(|node| node.cpus().idle).sum();
+            prop_assert_eq!(queue.idle.parts().iter().map(|(_, cpus)| cpus).sum::<u64>(), free);
+        }
     }
 }

@@ -145,16 +145,41 @@ pub fn diagnose(cluster: &Cluster) -> Diagnosis<'_> {
         queues[place].find_head(place, &cluster.nodes, &mut held_for_heads);
     }
 
+    let (total, by_partition) = count_idle_cpus(&idle_nodes, &queues, &held_for_heads, |node| {
+        let mut places = places_of(&node.row.partitions);
+        places.sort_by_key(|place| precedence.iter().position(|first| first == place));
+        places
+    });
+    for (queue, idle) in queues.iter_mut().zip(by_partition) {
+        queue.idle = idle;
+    }
+    Diagnosis {
+        partitions: cluster
+            .partitions
+            .keys()
+            .map(|name| name.as_str())
+            .zip(queues)
+            .collect(),
+        idle: total,
+    }
+}
+
+/// The idle CPUs of the cluster, and of each partition. Each of `idle_nodes` comes with a number for its shape.
+/// `places_of` gives a node's partitions in their order of precedence.
+fn count_idle_cpus(
+    idle_nodes: &[(&Node, usize)],
+    queues: &[PartitionQueue],
+    held_for_heads: &HashMap<&str, Place>,
+    places_of: impl Fn(&Node) -> Vec<Place>,
+) -> (IdleCpus, Vec<IdleCpus>) {
     let mut total = IdleCpus::default();
     let mut by_partition = vec![IdleCpus::default(); queues.len()];
     let mut judged = HashMap::default();
-    for (node, shape) in idle_nodes {
+    for &(node, shape) in idle_nodes {
         let kind = (shape, node.held.cpus, node.held.memory_mib, &node.row.gres);
         let judgements = judged.entry(kind).or_insert_with(|| {
-            let mut places = places_of(&node.row.partitions);
-            places.sort_by_key(|place| precedence.iter().position(|first| first == place));
             let judge = |place: Place| (place, queues[place].work.demand.judge(node));
-            places.into_iter().map(judge).collect::<Vec<_>>()
+            places_of(node).into_iter().map(judge).collect::<Vec<_>>()
         });
         let name = &*node.row.name;
         // Among partitions with the same cause, this picks the one that has precedence.
@@ -179,19 +204,7 @@ pub fn diagnose(cluster: &Cluster) -> Diagnosis<'_> {
             *cause.part(&mut by_partition[*place]) += cpus;
         }
     }
-    drop(judged);
-    for (queue, idle) in queues.iter_mut().zip(by_partition) {
-        queue.idle = idle;
-    }
-    Diagnosis {
-        partitions: cluster
-            .partitions
-            .keys()
-            .map(|name| name.as_str())
-            .zip(queues)
-            .collect(),
-        idle: total,
-    }
+    (total, by_partition)
 }
 
 /// The partitions in the order in which their jobs get a node that they share. Those with jobs that found no room

@@ -158,13 +158,12 @@ fn why(context: &Context, why: &JobExplanation) -> Markup {
         } else {
             "–".into()
         };
-        cells![
-            each.partition,
-            rank,
-            count(each.nodes_fit_now),
-            count(each.nodes_fit_ever),
-            count(each.nodes)
-        ]
+        let fits = match (each.fits_now, each.fits_ever) {
+            (true, _) => "now",
+            (false, true) => "not now",
+            (false, false) => "never",
+        };
+        cells![each.partition, rank, fits, each.room]
     });
     html! {
         p.lead { (why.summary) }
@@ -180,7 +179,7 @@ fn why(context: &Context, why: &JobExplanation) -> Markup {
                 }
             }
         }
-        @if !why.prospects.is_empty() { (table(&["Partition", ">Rank", ">Nodes that fit now", ">Ever", ">In all"], prospects)) }
+        @if !why.prospects.is_empty() { (table(&["Partition", ">Rank", "Fits", "Nodes"], prospects)) }
         @if let Some(factors) = why.factors {
             h3 { "Priority factors" }
             (chart::split("count", &[

@@ -61,6 +61,8 @@ pub struct Sight {
     /// Without the partitions, reservations and associations that are hidden. Jobs and nodes are all there, for the
     /// sake of totals: ask `access` before showing one.
     pub state: Cluster,
+    /// The same moment with nothing hidden. Explanations reason from it, but describe only what is in `state`.
+    unconcealed: Cluster,
     /// The moment, in seconds since the epoch.
     pub time: i64,
     pub freshness: Freshness,
@@ -153,10 +155,12 @@ impl Query {
             } else {
                 access.in_the_past()
             };
+            let unconcealed = state.clone();
             access.conceal(&mut state);
             Ok(Sight {
                 name,
                 state,
+                unconcealed,
                 time,
                 freshness,
                 access,

@@ -121,12 +121,11 @@ impl Sight {
             return hindsight(self.job(job), wait);
         }
         self.inquire(job, |inquiry: &Inquiry| {
-            let prospects = if self.access.partitions.0 {
-                inquiry.prospects()
-            } else {
-                Vec::new()
-            };
+            let mut prospects = inquiry.prospects();
             let obstacles = inquiry.obstacles(&prospects);
+            if !self.access.partitions.0 {
+                prospects.clear();
+            }
             let never = obstacles.iter().any(|obstacle| obstacle.permanent);
             let prospects = prospects.into_iter().map(|prospect| v1::Prospect {
                 ahead: prospect

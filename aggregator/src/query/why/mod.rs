@@ -31,7 +31,7 @@ pub(super) fn require_partitions<'a>(
 impl Sight {
     /// What holds up the queue. A viewer who may see no partition still gets the true totals.
     pub fn diagnose(&self) -> Diagnosis<'_> {
-        let mut diagnosis = diagnose(&self.state);
+        let mut diagnosis = diagnose(&self.unconcealed);
         if !self.access.partitions.0 {
             diagnosis.partitions.clear();
         }
@@ -44,7 +44,7 @@ impl Sight {
 
     fn inquire<T>(&self, job: &Job, ask: impl FnOnce(&Inquiry) -> T) -> T {
         ask(&Inquiry {
-            cluster: &self.state,
+            cluster: &self.unconcealed,
             visible: &self.state,
             job,
             now: self.known_time(),
