@@ -7,8 +7,11 @@ pub mod ingest {
     /// The largest encoded [`Batch`] that an aggregator accepts.
     pub const MAX_BATCH_BYTES: usize = 16 << 20;
 
-    /// Array indexes from here up are placeholders, for tasks that Slurm cancelled and kept only the count of.
-    pub const FIRST_UNNAMED_TASK: u32 = 0xff00_0000;
+    /// Raise this whenever an older aggregator would misread what a controller now sends. A controller keeps its
+    /// events until an aggregator answers with at least this level.
+    ///
+    /// Level 1 lists a pending array's tasks as a bitmap, and then only those that leave.
+    pub const PROTOCOL_LEVEL: u32 = 1;
 
     impl Batch {
         /// Events as a batch holds them.

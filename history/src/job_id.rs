@@ -52,7 +52,7 @@ impl JobId {
 impl FromStr for JobId {
     type Err = String;
 
-    /// A pending array's id, as in `12_[1-5]`, names the whole array.
+    /// A pending array's id, as in `12_[1-5]`, names the whole array. So does `12_?`, a task of unknown index.
     fn from_str(text: &str) -> Result<Self, String> {
         let invalid = |_| format!("{text:?} is not a job id; write it as 12, 12_3 or 12+1");
         let (number, part) = text.split_at(text.find(['_', '+']).unwrap_or(text.len()));
@@ -61,10 +61,10 @@ impl FromStr for JobId {
             array_index: None,
             het_offset: None,
         };
-        let is_pending_array = part.starts_with("_[") && part.ends_with(']');
+        let names_whole_array = part == "_?" || part.starts_with("_[") && part.ends_with(']');
         if let Some(offset) = part.strip_prefix('+') {
             id.het_offset = Some(offset.parse().map_err(invalid)?);
-        } else if let Some(index) = part.strip_prefix('_').filter(|_| !is_pending_array) {
+        } else if let Some(index) = part.strip_prefix('_').filter(|_| !names_whole_array) {
             id.array_index = Some(index.parse().map_err(invalid)?);
         }
         Ok(id)

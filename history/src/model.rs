@@ -5,6 +5,10 @@
 /// A finished job can be requeued only while Slurm remembers it. Later, its id belongs to another job.
 pub const LONGEST_PAUSE_SECONDS: i64 = 86_400;
 
+/// Array indexes from here up are placeholders, for tasks that Slurm cancelled and kept only the count of. They tell
+/// the tasks apart, and are never shown.
+pub const FIRST_UNNAMED_TASK: u32 = 0xff00_0000;
+
 /// How long an imported job counts for while its end is unknown.
 ///
 /// Accounting databases hold runaway jobs, which look as if they had run from their start until today. Nothing in a

@@ -37,6 +37,7 @@ pub enum Topic {
     Unanswered,
     Options,
     Next,
+    OldAggregator,
     Disk,
     Overflow,
     Damage,

@@ -148,6 +148,13 @@ fn an_array_that_is_cancelled_before_any_sweep_is_still_counted() {
         assert_eq!(events(&c, array, "submitted"), [id.as_str()]);
         assert_eq!(events(&c, array, "ended"), [id.as_str()]);
     }
+    let exported = c.run("spulse export --format jsonl");
+    let rows_with_id = |task| {
+        exported
+            .matches(&format!(r#""{irregular}_{task}""#))
+            .count()
+    };
+    assert_eq!(["1", "20", "?"].map(rows_with_id), [1, 1, 2]);
     assert_eq!(events(&c, part, "ended"), [format!("{part}_[1-10]")]);
 }
 
@@ -223,4 +230,23 @@ fn a_long_list_of_excluded_nodes_is_left_out_of_an_end() {
         matches!(event, Kind::JobEnd(_)).then(|| event.encoded_len())
     });
     assert!(end_size < 300, "{end_size}");
+}
+
+#[test]
+fn an_aggregator_that_would_misread_arrays_is_sent_no_event() {
+    let c = Cluster::builder().stopped("spulse").start();
+    let old = Peer::start(&c, Manner::Old);
+    let array = c.sbatch(&format!("--hold --array=1-5 {SLEEP}"));
+    c.run(&format!("scancel {array}"));
+    old.wait_health("advice to upgrade, while events wait", |health| {
+        health.trouble.contains("upgrade spulse") && health.spool_bytes > 0
+    });
+    assert_eq!(old.events(), []);
+    drop(old);
+
+    c.start("spulse");
+    wait_ends(&c, 0, 5);
+    wait_until("the trouble to clear", || {
+        !c.run("spulse status").contains("too old")
+    });
 }

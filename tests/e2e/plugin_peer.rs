@@ -9,7 +9,7 @@ use std::{
 };
 
 use spulse_proto::ingest::{
-    Ack, Batch, Event, Health,
+    Ack, Batch, Event, Health, PROTOCOL_LEVEL,
     event::Kind,
     ingest_server::{Ingest, IngestServer},
 };
@@ -21,6 +21,8 @@ use tonic::{Request, Response, Status, Streaming, transport::Server};
 #[derive(Clone, Copy, PartialEq)]
 pub enum Manner {
     Honest,
+    /// Answers as Spulse 0.1.0 did.
+    Old,
     /// Takes half a second over each batch.
     Slow,
     /// Acknowledges numbers that were never sent.
@@ -138,6 +140,11 @@ impl Ingest for Service {
                 sender_id,
                 synced_number,
                 want_snapshot: false,
+                protocol_level: if manner == Manner::Old {
+                    0
+                } else {
+                    PROTOCOL_LEVEL
+                },
             })
         });
         Ok(Response::new(Box::pin(acks)))

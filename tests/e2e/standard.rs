@@ -51,6 +51,8 @@ fn every_standard_family_agrees_with_slurm() {
     // And back: what is released, resumed or removed must not linger.
     // squeue files a job that was cancelled while it waited for several partitions under the first. We and sacct don't.
     c.run("scontrol update job $(squeue -h -t PD -p gpu -o %i) Partition=gpu");
+    // `scancel -u` wipes a pending array's list of tasks, and squeue then shows them as one job. We count each.
+    c.run(r"scancel $(squeue -h -t PD -o %i | sed -n 's/_\[.*//p')");
     c.run("rm ../hold-epilog; scancel -u alice; scancel -u bob; scancel -u carol");
     c.run("scontrol delete ReservationName=later; scontrol update NodeName=d1 State=RESUME");
     c.wait_metric("slurm_user_jobs_running", &[("user", "alice")], 0.0);

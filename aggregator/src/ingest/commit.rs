@@ -5,7 +5,7 @@ use std::{collections::hash_map::Entry, sync::Arc};
 use anyhow::Result;
 use foldhash::HashMap;
 use prost::{Message, bytes::Bytes};
-use spulse_proto::ingest::{Ack, Batch, Event, Health, Totals, sender::Role};
+use spulse_proto::ingest::{Ack, Batch, Event, Health, PROTOCOL_LEVEL, Totals, sender::Role};
 
 use super::{chronicle::Chronicle, clock::SenderClock, controller::ControllerBatch, extras, usage};
 use crate::{
@@ -120,6 +120,7 @@ impl<'a> Commit<'a> {
             sender_id: id,
             synced_number: record.number,
             want_snapshot,
+            protocol_level: PROTOCOL_LEVEL,
         };
         self.transaction.put_cluster(&cluster.record);
         self.view.insert(name.clone(), Arc::new(cluster));

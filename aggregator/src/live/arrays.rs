@@ -14,9 +14,8 @@
 use std::sync::Arc;
 
 use roaring::RoaringBitmap;
-use spulse_proto::ingest::{
-    FIRST_UNNAMED_TASK, Gap, PendingArray, SubmittedTasks, TasksLeft, pending_array::Tasks,
-};
+use spulse_history::model::FIRST_UNNAMED_TASK;
+use spulse_proto::ingest::{Gap, PendingArray, SubmittedTasks, TasksLeft, pending_array::Tasks};
 
 use super::{Change, Cluster, End};
 use crate::model::{

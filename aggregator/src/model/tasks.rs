@@ -7,9 +7,8 @@
 use std::{collections::BTreeMap, ops::RangeInclusive, sync::Arc};
 
 use roaring::RoaringBitmap;
-use spulse_proto::ingest::{
-    FIRST_UNNAMED_TASK, PendingArray, SubmittedTasks, pending_array::Tasks,
-};
+use spulse_history::model::FIRST_UNNAMED_TASK;
+use spulse_proto::ingest::{PendingArray, SubmittedTasks, pending_array::Tasks};
 
 /// Slurm's own bound on `MaxArraySize`.
 const MAX_INDEX: u32 = 4_000_000;

@@ -4,7 +4,7 @@ use super::{
     Attempt, Figures,
     rules::{Merging, RawId},
 };
-use crate::model::{Ending, Key, Source};
+use crate::model::{Ending, FIRST_UNNAMED_TASK, Key, Source};
 
 impl<'a> Attempt<'a> {
     pub fn key(&self) -> Key<'a> {
@@ -103,9 +103,15 @@ impl<'a> Attempt<'a> {
             .map(|start| (self.end_time - start - i64::from(self.suspended_seconds)).max(0))
     }
 
-    /// The id as Slurm shows it: `12`, `12_3` or `12+1`.
+    /// The task's index, unless it is only a placeholder.
+    pub fn known_array_index(&self) -> Option<u32> {
+        self.array_index.filter(|index| *index < FIRST_UNNAMED_TASK)
+    }
+
+    /// The id as Slurm shows it: `12`, `12_3` or `12+1`. A task whose index is not known is `12_?`.
     pub fn id(&self) -> String {
         match (self.array_index, self.het_offset) {
+            (Some(FIRST_UNNAMED_TASK..), _) => format!("{}_?", self.job_id),
             (Some(index), _) => format!("{}_{index}", self.job_id),
             (None, Some(offset)) => {
                 format!("{}+{offset}", self.job_id.saturating_sub(offset.into()))

@@ -15,7 +15,7 @@ use std::{
 
 pub use connect::address;
 use prost::{Message, bytes::Bytes};
-use spulse_proto::ingest::{Batch, Health, sender::Role};
+use spulse_proto::ingest::{Batch, Health, PROTOCOL_LEVEL, sender::Role};
 use tokio::{sync::mpsc, time};
 use tokio_stream::{StreamExt, wrappers::ReceiverStream};
 use tonic::{Request, client::Grpc, codegen::http::uri::PathAndQuery};
@@ -32,6 +32,9 @@ const HEARTBEAT_EVERY: Duration = Duration::from_secs(1);
 const PATIENCE: Duration = Duration::from_secs(30);
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const MAX_ACK_BYTES: usize = 1 << 10;
+
+const OLD_AGGREGATOR: &str = "the aggregator is too old to read this plugin's events. \
+    They wait in the spool; upgrade spulse there and restart spulse serve";
 
 type Failure = Box<dyn Error + Send + Sync>;
 
@@ -122,7 +125,11 @@ fn connection(
     let Err(failure) = runtime.block_on(async {
         let (channel, credentials) = time::timeout(PATIENCE, connect::open(options)).await??;
         let (batches, outgoing) = mpsc::channel(2);
-        offer(batches.clone());
+        // A controller's events wait until the answer to a heartbeat shows that the aggregator can read them.
+        let mut offer = Some(offer);
+        if let Some(offer) = offer.take_if(|_| spool.sender().role() != Role::Controller) {
+            offer(batches.clone());
+        }
         let sent = Arc::new(AtomicU64::new(0));
         let counted = sent.clone();
         let mut request = Request::new(ReceiverStream::new(outgoing).map(move |batch| {
@@ -163,6 +170,14 @@ fn connection(
                 }
                 if answered == 1 {
                     status::clear(Topic::Uplink);
+                }
+                if offer.is_some() && ack.protocol_level < PROTOCOL_LEVEL {
+                    status::raise(Topic::OldAggregator, OLD_AGGREGATOR.into());
+                    continue;
+                }
+                if let Some(offer) = offer.take() {
+                    status::clear(Topic::OldAggregator);
+                    offer(batches.clone());
                 }
                 if answered == 1 || ack.want_snapshot {
                     client.snapshot_wanted();

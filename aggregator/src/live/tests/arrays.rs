@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 
 use proptest::prelude::*;
 use prost::Message;
+use spulse_history::model::FIRST_UNNAMED_TASK;
 use spulse_proto::ingest::{
-    ClusterRow, FIRST_UNNAMED_TASK, Gap, JobRow, PendingArray,
+    ClusterRow, Gap, JobRow, PendingArray,
     event::Kind::{self, Job},
     pending_array::Tasks,
 };
