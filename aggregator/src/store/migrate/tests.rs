@@ -44,6 +44,8 @@ fn format_1_store() -> tempfile::TempDir {
     });
     let step = StepUsage {
         job_id: 18,
+        uid: 2000,
+        user: "ann".into(),
         step_id: StepUsage::BATCH,
         start_ms,
         time_ms: start_ms + 4_000_000,
