@@ -15,6 +15,7 @@ mod harness;
 mod import;
 mod import_slurm;
 mod large_arrays;
+mod measured_usage;
 mod money;
 mod oracle;
 mod past;
