@@ -9,6 +9,7 @@ mod dashboard_history;
 mod doctor;
 mod elastic;
 mod examples;
+mod failed_node;
 mod grafana;
 mod grpcurl;
 mod harness;

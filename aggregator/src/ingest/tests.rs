@@ -492,3 +492,25 @@ fn events_that_never_arrive_cancel_no_task_and_remove_no_job() {
         ["7_[1-3] submitted", "9 submitted", "7_1 started"]
     );
 }
+
+#[test]
+fn a_failed_node_is_recorded_with_the_attempt_that_it_ended() {
+    const NODE_FAIL: u32 = 7;
+    let dir = tempfile::tempdir().unwrap();
+    let engine = open(dir.path(), |_| {});
+    let first = running(&pending(1, 100), 100);
+    let mut failed = ended(&first, NODE_FAIL, 110);
+    failed.allocation.as_mut().unwrap().failed_node = "n1".into();
+    let second = ended(&running(&requeued(&first, 111), 120), COMPLETED, 130);
+    let events = [
+        at(100, [SNAPSHOT_BEGIN, Kind::Job(first), SNAPSHOT_END]),
+        at(110, [Kind::JobEnd(failed)]),
+        at(130, [Kind::JobEnd(second)]),
+    ];
+    send(&engine, batch(1, 1, &events.concat())).unwrap();
+
+    let listed = engine.query.attempts(&Viewer::Admin, Default::default());
+    let attempts = listed.unwrap().attempts;
+    let nodes = attempts.iter().map(|each| &each.details["failed_node"]);
+    assert_eq!(Vec::from_iter(nodes), ["", "n1"]);
+}

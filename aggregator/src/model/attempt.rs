@@ -91,6 +91,7 @@ impl Job {
             name: &name,
             comment: &comment,
             node_list: held.map_or("", |held| &held.node_list),
+            failed_node: held.map_or("", |held| &held.failed_node),
             waited: self.waited(time),
             source: Source::Controller,
             ..Attempt::default()

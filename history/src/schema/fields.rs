@@ -16,7 +16,7 @@
 
 use super::{
     declare::{Privacy, declare_attempt, optional},
-    export::{self, Read::*, text, thousandths, whole},
+    export::{self, Read::*, text, thousandths, unless_empty, whole},
     measured::Figures,
     numbers::Numbers,
     rules::{self, Merging, Rule},
@@ -307,5 +307,11 @@ declare_attempt! {
     source: Source {
         numbers: [Source = 29],
         merge: Better,
+    }
+    /// The node whose failure ended it. Slurm records that from 23.02.
+    failed_node: &'a str {
+        text: FailedNode = 68, privacy: Personal, dimension: true, sacct: "FailedNode",
+        merge: Outcome,
+        export: ["failed_node" as "Failed node" => Text(|a| unless_empty(a.failed_node))],
     }
 }

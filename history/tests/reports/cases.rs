@@ -306,6 +306,7 @@ fn a_viewer_of_totals_learns_nothing_of_anyone() {
             "application",
             "wckey",
             "comment",
+            "failed_node",
         ] {
             let filters = vec![format!("{name}!=x").parse().unwrap()];
             for query in [

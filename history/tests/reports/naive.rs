@@ -92,6 +92,7 @@ fn attribute(name: &str, a: &Attempt, time: i64, site: &Site) -> String {
         "gpu_type" => a.gpu_type,
         "name" => a.name,
         "comment" => a.comment,
+        "failed_node" => a.failed_node,
         "size" => return size(Some(a.cpus).filter(|cpus| *cpus > 0)),
         "nodes" => return size(Some(a.nodes).filter(|nodes| *nodes > 0)),
         "gpus" => return size(a.milli_gpus.map(|milli| milli.div_ceil(1000))),

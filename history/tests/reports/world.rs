@@ -241,6 +241,7 @@ pub fn attempt(
         reservation: pick(rng, &["r", ""]),
         gpu_type: pick(rng, &["a100", "1g.5gb", ""]),
         name: pick(rng, &["gmx_run", "run.PY", "計算", ""]),
+        failed_node: pick(rng, &["c7", "", ""]),
         ..Attempt::default()
     }
 }

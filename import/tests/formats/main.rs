@@ -44,6 +44,7 @@ impl Sink for Imported {
             name: keep(attempt.name),
             comment: keep(attempt.comment),
             node_list: keep(attempt.node_list),
+            failed_node: keep(attempt.failed_node),
             ..*attempt
         };
         self.merged

@@ -345,6 +345,17 @@ fn usage_comes_from_steps_and_only_overlapping_steps_add_memory() {
 }
 
 #[test]
+fn a_failed_node_is_read_if_sacct_gave_one() {
+    for column in ["|FailedNode", "|failed_node%20"] {
+        let imported = clean(rows(
+            column,
+            "1|u|@0|@0|@90|NODE_FAIL|4|c7\n1.batch||@0|@0|@90|CANCELLED|4|\n2|u|@0|@0|@90|FAILED|4|\n",
+        ));
+        assert_eq!(imported.each(|a| a.failed_node), ["c7", ""], "{column}");
+    }
+}
+
+#[test]
 fn a_log_with_no_cluster_belongs_to_the_only_one_known() {
     let text = rows("", "1|u|@0|@0|@9|FAILED|1\n");
     let with = |known: &[&str], cluster: Option<&str>| {

@@ -237,6 +237,7 @@ impl RawJob {
                     gres: merged(gres_list(texts.allocated_gres), u64::saturating_add),
                     billing: allocated.billing,
                     node_list: string(texts.node_list),
+                    failed_node: string(texts.failed_node),
                     shares: (self.shares.iter().zip(self.share_nodes.iter()))
                         .map(|(share, node)| NodeShare {
                             node: string(node),

@@ -95,6 +95,8 @@ named_texts! {
         node_list,
         allocated_tres,
         allocated_gres,
+        /// Empty before Slurm 23.02.
+        failed_node,
     }
 }
 

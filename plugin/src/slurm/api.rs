@@ -269,6 +269,10 @@ impl Poll<'_> {
                 node_list: bytes(if_started(job.nodes)),
                 allocated_tres: bytes(if_started(job.tres_alloc_str)),
                 allocated_gres: bytes(if_started(job.gres_total)),
+                #[cfg(slurm_23_02)]
+                failed_node: bytes(if_started(job.failed_node)),
+                #[cfg(not(slurm_23_02))]
+                failed_node: &[],
             };
             texts.pack_into(&mut raw.texts);
             if let (true, Ok(Some(resources))) =

@@ -300,6 +300,10 @@ impl Job<'_> {
                 node_list: bytes(if_started(job.nodes)),
                 allocated_tres: bytes(if_started(job.tres_alloc_str)),
                 allocated_gres: bytes(if_started(job.gres_used)),
+                #[cfg(slurm_23_02)]
+                failed_node: bytes(if_started(job.failed_node)),
+                #[cfg(not(slurm_23_02))]
+                failed_node: &[],
             }
         }
     }
