@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use spulse_tests::{Builder, Cluster, SLEEP, http_get, wait_eq, wait_until};
 
-use super::assert_says;
+use super::{assert_says, get_as, token};
 
 type Names = BTreeSet<String>;
 
@@ -70,6 +70,12 @@ fn private_data_of_slurmdbd_alone_guards_the_history() {
     );
     assert_eq!(shown_to_alice(&c, "jobs"), names("alice bob"));
     assert_eq!(shown_to_alice(&c, "events --job 1,2"), sacct("alice"));
+    // As with scontrol, she may look at bob's job while it is in the queue.
+    assert_says(&c.user("alice").run("spulse job 2"), "bob");
+    let proxy = token(&c, "proxy", "test", "proxy");
+    let (code, page) = get_as(&c, &proxy, "alice", "/job?id=2");
+    assert_eq!(code, 200);
+    assert_says(&page, "bob");
     let now = c.run("date +%Y-%m-%dT%H:%M:%S");
     assert_eq!(
         shown_to_alice(&c, &format!("jobs --at {now}")),
