@@ -53,6 +53,7 @@ pub async fn run(
         scope: live.scope(),
         id,
         submit_time: submitted.unwrap_or(0),
+        explain: false,
     };
     let jobs = client.get_job(request).await?.into_inner().jobs;
 

@@ -19,6 +19,9 @@ use crate::model::words::count;
 pub struct Args {
     /// The job, as in 12, 12_3 or 12+1. With none, each partition is diagnosed
     id: Option<String>,
+    /// If several jobs have had the id: the last one submitted by then [default: the latest]
+    #[arg(long, value_name = "TIME", value_parser = super::when::moment, requires = "id")]
+    submitted: Option<i64>,
     /// Only these partitions
     #[arg(
         short,
@@ -35,6 +38,7 @@ pub struct Args {
 pub async fn run(
     Args {
         id,
+        submitted,
         partitions,
         live,
     }: Args,
@@ -42,7 +46,11 @@ pub async fn run(
     let (mut client, scope) = (live.explainer().await?, live.scope());
     if let Some(id) = id {
         let answer = client
-            .explain_job(ExplainJobRequest { scope, id })
+            .explain_job(ExplainJobRequest {
+                scope,
+                id,
+                submit_time: submitted.unwrap_or(0),
+            })
             .await?
             .into_inner();
         if !answer.freshness.is_empty() {

@@ -113,6 +113,7 @@ impl Site {
         let request = ExplainJobRequest {
             scope: self.scope(),
             id: id.into(),
+            submit_time: 0,
         };
         self.engine
             .query

@@ -114,6 +114,8 @@ fn one_users_two_jobs_with_an_id_are_told_apart_everywhere() {
         assert_eq!(again[field], first[field]);
     }
     assert_eq!(again["efficiency"]["steps"], first["efficiency"]["steps"]);
+    let why = c.json(&format!("why 1 --submitted @{submitted}"));
+    assert_eq!(why[0]["job"]["name"], "first");
 
     let list = c.get("/attempts");
     let links = list.split("href=\"job?").skip(1);

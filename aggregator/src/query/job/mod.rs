@@ -15,7 +15,6 @@ use spulse_proto::v1::{JobDetails, JobPart, JobRequest, JobResponse};
 use tonic::Status;
 
 use super::{Query, Result, Viewer};
-use crate::model::JobId;
 
 impl Query {
     pub fn job(&self, viewer: &Viewer, request: JobRequest) -> Result<JobResponse> {
@@ -31,18 +30,23 @@ impl Query {
         }
         let jobs = found
             .into_iter()
-            .map(|job| self.details(job, wanted.id, scope.at_time));
+            .map(|job| self.details(job, &wanted, request.explain));
         Ok(JobResponse {
             jobs: jobs.collect::<Result<_>>()?,
         })
     }
 
-    fn details(&self, found: FoundJob, id: JobId, at_time: i64) -> Result<JobDetails> {
+    fn details(&self, found: FoundJob, wanted: &Wanted, explain: bool) -> Result<JobDetails> {
+        let at_time = wanted.scope.at_time;
         let parts = found.parts();
         let whole = parts::whole(&parts);
         let outcome = parts::outcome(&parts);
-        let explanation = found.explain(&parts).into_iter().next();
-        let timeline = self.timeline(&found, id, &whole, at_time)?;
+        let explanation = if explain {
+            found.explain(&parts).into_iter().next()
+        } else {
+            None
+        };
+        let timeline = self.timeline(&found, wanted.id, &whole, at_time)?;
         let usage = self.usage_of(&found, &parts, at_time)?;
 
         let mut notes = Vec::from_iter(found.note.clone());

@@ -169,6 +169,7 @@ pub fn job(visit: &Visit) -> Result<Page> {
         scope: visit.scope(visit.url.all("cluster")),
         id: visit.url.get("id").into(),
         submit_time: visit.number("submitted")?.into(),
+        explain: true,
     };
     let mut jobs = visit.query.job(visit.viewer, request)?.jobs;
     // Of several clusters' jobs with the id, the one most likely meant is in a queue, or else the newest.
