@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use anyhow::Result;
 use spulse_proto::v1::{
-    Efficiency, Event, Job, JobDetails, JobPart, JobRequest, usage_client::UsageClient,
+    Efficiency, Event, Job, JobDetails, JobPart, JobRequest, JobResponse, usage_client::UsageClient,
 };
 
 use super::{
@@ -55,7 +55,7 @@ pub async fn run(
         submit_time: submitted.unwrap_or(0),
         explain: false,
     };
-    let jobs = client.get_job(request).await?.into_inner().jobs;
+    let JobResponse { jobs, elsewhere } = client.get_job(request).await?.into_inner();
 
     let in_queue = jobs.iter().filter(|details| details.in_queue);
     let freshness: Vec<_> = in_queue
@@ -71,7 +71,17 @@ pub async fn run(
         .iter()
         .flat_map(|details| rows(details, live.format))
         .collect();
-    output::print(live.format, &rows, |out| why::apart(out, &jobs, write_job))
+    output::print(live.format, &rows, |out| {
+        why::apart(out, &jobs, write_job)?;
+        for other in &elsewhere {
+            let cluster = output::printable(&other.cluster);
+            writeln!(
+                out,
+                "\nAnother cluster had a job with this id: add -M {cluster}"
+            )?;
+        }
+        Ok(())
+    })
 }
 
 fn rows(details: &JobDetails, format: Format) -> impl Iterator<Item = Row<'_>> {

@@ -170,8 +170,9 @@ fn a_job_of_another_cluster_or_year_is_no_attempt_and_lends_no_usage() {
     );
 
     let shown = c.json("job 1");
-    assert_eq!(column(&shown, "name"), ["ancient", "today"]);
-    assert_eq!(column(&shown, "cluster"), ["other", "test"]);
-    assert_eq!(shown[0]["efficiency"]["cpu_efficiency"], 0.25);
-    assert_eq!(shown[1]["efficiency"], Value::Null);
+    assert_eq!(column(&shown, "name"), ["today"]);
+    assert_eq!(shown[0]["efficiency"], Value::Null);
+    assert!(c.run("spulse job 1").contains("add -M other"));
+    let other = c.json("job 1 -M other");
+    assert_eq!(other[0]["efficiency"]["cpu_efficiency"], 0.25);
 }

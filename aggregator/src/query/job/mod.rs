@@ -28,12 +28,20 @@ impl Query {
         if found.is_empty() {
             return Err(not_found(&request.id));
         }
-        let jobs = found
-            .into_iter()
-            .map(|job| self.details(job, &wanted, request.explain));
-        Ok(JobResponse {
-            jobs: jobs.collect::<Result<_>>()?,
-        })
+        // Someone who gives only an id most likely means the job that is in a queue now.
+        let is_in_queue = |job: &FoundJob| !job.records.is_empty();
+        let prefers_queue = wanted.submit_time == 0 && found.iter().any(is_in_queue);
+        let mut response = JobResponse::default();
+        for job in found {
+            if prefers_queue && !is_in_queue(&job) {
+                response.elsewhere.push(parts::whole(&job.parts()));
+            } else {
+                response
+                    .jobs
+                    .push(self.details(job, &wanted, request.explain)?);
+            }
+        }
+        Ok(response)
     }
 
     fn details(&self, found: FoundJob, wanted: &Wanted, explain: bool) -> Result<JobDetails> {

@@ -171,15 +171,17 @@ pub fn job(visit: &Visit) -> Result<Page> {
         submit_time: visit.number("submitted")?.into(),
         explain: true,
     };
-    let mut jobs = visit.query.job(visit.viewer, request)?.jobs;
-    // Of several clusters' jobs with the id, the one most likely meant is in a queue, or else the newest.
-    jobs.sort_by_key(|details| {
-        (
-            details.in_queue,
-            details.job.as_ref().map(|job| job.submit_time),
-        )
-    });
+    let JobResponse {
+        mut jobs,
+        elsewhere,
+    } = visit.query.job(visit.viewer, request)?;
+    // Of several clusters' jobs with the id, the newest is shown, and the others are linked to.
+    jobs.sort_by_key(|details| details.job.as_ref().map(|job| job.submit_time));
     let shown = jobs.pop().unwrap_or_default();
+    jobs.extend(elsewhere.into_iter().map(|job| JobDetails {
+        job: Some(job),
+        ..JobDetails::default()
+    }));
     Ok(job::page(visit.context, shown, &jobs))
 }
 
