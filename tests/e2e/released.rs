@@ -28,6 +28,9 @@ fn assert_same_answers(sandbox: &Sandbox, recording: &Value) {
             sort_attempts(&mut then);
             sort_attempts(&mut now);
         }
+        if line.contains("spulse job ") {
+            forget_what_job_now_adds(&mut then);
+        }
         compare(&format!("`{line}` "), &then, &now, &mut differences);
     }
     assert!(differences.is_empty(), "{}", differences.join("\n"));
@@ -36,6 +39,24 @@ fn assert_same_answers(sandbox: &Sandbox, recording: &Value) {
 fn sort_attempts(list: &mut Value) {
     let key = |attempt: &Value| ["cluster", "id", "start_time"].map(|key| attempt[key].to_string());
     list.as_array_mut().unwrap().sort_by_key(key);
+}
+
+/// Takes out of a recorded answer of `spulse job` the parts that now tell more, as the changelog says.
+fn forget_what_job_now_adds(rows: &mut Value) {
+    for row in rows.as_array_mut().unwrap() {
+        let was_requeued = row["restarts"] != 0;
+        let Some(efficiency) = row["efficiency"].as_object_mut() else {
+            continue;
+        };
+        // 0.1.0 left the steps out if another cluster had a job with the id.
+        if efficiency["steps"] == Value::Array(Vec::new()) {
+            efficiency.remove("steps");
+        }
+        // It counted only the last run of a requeued job. The recorded exports still check each run's usage.
+        if was_requeued {
+            efficiency.retain(|key, _| ["cluster", "id"].contains(&key.as_str()));
+        }
+    }
 }
 
 /// Notes each place where `now` differs from `then`. An object may have gained keys.

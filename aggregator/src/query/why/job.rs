@@ -28,7 +28,8 @@ impl Query {
         let sights = self.sights(viewer, Some(&scope))?;
         let mut jobs = Vec::new();
         // The job in the queue is the latest with its id, so the usual question needs no look at the history.
-        for sight in &sights {
+        let wants_latest = request.submit_time == 0;
+        for sight in sights.iter().filter(|_| wants_latest) {
             sight.access.jobs.require_names()?;
             let records = sight.state.jobs.iter();
             let records: Vec<_> = records
@@ -41,7 +42,7 @@ impl Query {
             let wanted = Wanted {
                 scope: &scope,
                 id,
-                submit_time: 0,
+                submit_time: request.submit_time,
             };
             for found in self.find_jobs(viewer, &wanted)? {
                 jobs.extend(found.explain(&found.parts()));
