@@ -21,9 +21,12 @@ use super::{
     Query, Result, Viewer, history_status, internal,
     job::{FoundJob, Part, Wanted},
 };
-use crate::model::{
-    now_ms,
-    usage::{self, Span},
+use crate::{
+    limit::require_caller,
+    model::{
+        now_ms,
+        usage::{self, Span},
+    },
 };
 
 /// What each part of a job used.
@@ -77,6 +80,7 @@ impl Query {
     ) -> Result<JobUsage> {
         let mut steps = BTreeMap::new();
         for number in BTreeSet::from_iter(found.attempts.iter().filter_map(step_number)) {
+            require_caller()?;
             let of_number = self.store.steps(&found.cluster, number).map_err(internal)?;
             if !of_number.is_empty() {
                 steps.insert(number, of_number);

@@ -8,6 +8,7 @@ use spulse_proto::v1::{
 
 use crate::{
     explain::{Head, PartitionQueue},
+    limit::require_caller,
     model::{
         Job,
         words::{count, span},
@@ -33,6 +34,7 @@ impl Query {
         let mut partitions = Vec::new();
         for sight in &sights {
             for (name, queue) in sight.diagnose().partitions {
+                require_caller()?;
                 if matches(&request.partitions, name) {
                     partitions.push(
                         sight
