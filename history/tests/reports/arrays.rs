@@ -143,7 +143,10 @@ impl Subject {
                     listed.append(history.list(&query, "", skip, 17).unwrap().attempts);
                 }
                 let mut exported = Batch::default();
-                let collect = |batch| ControlFlow::Continue(exported.append(batch));
+                let collect = |batch| {
+                    exported.append(batch);
+                    ControlFlow::Continue(())
+                };
                 history.export(&query, collect).unwrap();
                 assert_eq!(listed.len(), total);
                 assert_eq!(sorted(&listed), sorted(&exported));

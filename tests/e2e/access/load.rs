@@ -213,11 +213,13 @@ fn a_slow_visitor_holds_up_no_scrape_or_administrator_and_stops_on_hanging_up() 
         s.run("rm $SANDBOX/divisions.csv && mkfifo $SANDBOX/divisions.csv");
         let visitor = visit();
         s.wait_metric("spulse_queries_running", &[], 1.0);
+        // Opening returns once the query has opened the other end.
+        let mut pipe = OpenOptions::new().write(true).open(&hierarchy).unwrap();
+        s.get("/metrics");
         s.run("timeout 60 spulse nodes");
 
         drop(visitor);
         s.wait_metric("spulse_queries_abandoned_total", &[], hung_up.into());
-        let mut pipe = OpenOptions::new().write(true).open(&hierarchy).unwrap();
         pipe.write_all(HIERARCHY.as_bytes()).unwrap();
         drop(pipe);
         // The page has a second query, which would wait for the pipe for ever if it went on.
