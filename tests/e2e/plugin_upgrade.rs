@@ -189,3 +189,20 @@ fn another_major_release_is_left_alone() {
     assert_eq!(c.read("jobs.txt").lines().count(), 3);
     assert_eq!(c.metrics().sum("spulse_events_received_total", &[]), 0.0);
 }
+
+#[test]
+#[ignore = "make test-faults"]
+fn an_arrays_tasks_are_followed_through_the_api() {
+    let c = Cluster::builder().plugin_file(misfit("resized")).start();
+    let array = c.sbatch(&format!("--hold --array=1-19:2%2 {SLEEP}"));
+    c.wait_metric("spulse_plugin_layout_ok", &[], 0.0);
+    c.wait_metric("slurm_queue_pending", &[], 10.0);
+    c.run(&format!("scontrol release {array}"));
+    c.wait_metric("slurm_queue_running", &[], 2.0);
+    c.run(&format!("scancel '{array}_[9,13]'"));
+    wait_ends(&c, 0, 2);
+    c.wait_metric("slurm_queue_pending", &[], 6.0);
+    c.run("scancel --user root");
+    wait_ends(&c, 0, 10);
+    c.wait_metric("slurm_jobs_submitted_total", &[], 10.0);
+}

@@ -64,7 +64,7 @@ declare_attempt! {
     array_index: Option<u32> {
         numbers: [ArrayIndex = 18],
         merge: Better,
-        export: ["array_index" => Whole(|a| whole(a.array_index))],
+        export: ["array_index" => Whole(|a| whole(a.known_array_index()))],
     }
     het_offset: Option<u32> {
         numbers: [HetOffset = 26],
