@@ -25,7 +25,6 @@ const MAX_FILTERS: usize = 64;
 pub struct Part<'a> {
     pub store: &'a dyn Read,
     pub block: &'a Block,
-    pub summed: bool,
     pub access: Access,
     /// Present if each row is an array that stands for its tasks.
     pub tasks: Option<RowTasks<'a>>,
@@ -153,7 +152,6 @@ impl<'a> Plan<'a> {
                 access => parts.push(Part {
                     store,
                     block,
-                    summed: matches!(kind, BlockKind::Sealed),
                     access,
                     tasks: match kind {
                         BlockKind::Arrays(sets) => Some(RowTasks::new(sets, query.job)),
