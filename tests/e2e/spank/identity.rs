@@ -35,7 +35,7 @@ fn reuse_an_id(c: &Cluster, second_user: &str) -> [Value; 2] {
     wipe_the_queue(c);
     let second = c
         .user(second_user)
-        .sbatch("-J second --mem 500 --wrap 'work rest 1'");
+        .sbatch("-J second -o second.out --mem 500 --wrap 'work rest 1'");
     assert_eq!((first, second), (1, 1));
     wait_until("the second job to show", || {
         c.run("spulse job 1").contains("second")
