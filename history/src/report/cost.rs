@@ -271,10 +271,10 @@ impl History<'_> {
 
     /// Whether the viewer may see the names in the price list, which are those of partitions and QOSs.
     fn may_see_names(&self) -> bool {
-        let mut access = self
-            .blocks()
-            .map(|(_, block, _)| (self.access)(&block.cluster))
-            .peekable();
-        access.peek().is_some() && access.all(|access| access == Access::Everything)
+        let is_open = |cluster: &str| {
+            (self.access)(cluster) == Access::Everything && !(self.hides_partitions)(cluster)
+        };
+        let mut clusters = self.blocks().map(|(_, block, _)| &block.cluster).peekable();
+        clusters.peek().is_some() && clusters.all(|cluster| is_open(cluster))
     }
 }

@@ -151,8 +151,7 @@ impl<'a> Worker<'a> {
     fn summary_for(&self, index: usize, part: &Part) -> Option<usize> {
         let plan = self.plan;
         total_position(plan.tallies[index], part).filter(|_| plan.job.is_none())?;
-        if !part.block.dead.is_empty() || matches!(part.access, Access::Own { .. })
-        {
+        if !part.block.dead.is_empty() || matches!(part.access, Access::Own { .. }) {
             return None;
         }
         let all = plan
