@@ -253,7 +253,7 @@ fn takes_no_signal_and_passes_on_no_descriptor() {
     let c = c.conf("MailProg=$SANDBOX/mail").start();
     c.wait_connected();
     let (pid, ours) = (c.pid("slurmctld"), threads(&c, "spulse-"));
-    assert_eq!(ours.len(), 7);
+    assert_eq!(ours.len(), 8);
     for thread in ours {
         let status = fs::read_to_string(format!("/proc/{pid}/task/{thread}/status")).unwrap();
         let blocked = u64::from_str_radix(

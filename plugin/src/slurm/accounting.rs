@@ -315,9 +315,10 @@ impl Limits<'_> {
                     _ => None,
                 };
                 // SAFETY: the TRES lock keeps the names alive.
+                let tres = unsafe { text(self.names[index]) };
                 self.found.push(Limit {
                     name: name.into(),
-                    tres: unsafe { text(self.names[index]) },
+                    tres,
                     value,
                     used,
                 });

@@ -115,11 +115,11 @@ unsafe fn job_end(job: *mut c_void, event: u32) -> c_int {
     if let Some(side) = SIDE.get().filter(|_| !HOOK_PANICKED.load(Relaxed)) {
         let (began, _ours) = (os::wall_time(), crash::Inside::hook());
         let outcome = contain("the end hook", || {
+            let Some(controller) = side.controller else {
+                return;
+            };
             // SAFETY: passed on to the caller.
-            if let Some(job) = side
-                .controller
-                .and_then(|controller| unsafe { controller.hooked(job.cast()) })
-            {
+            if let Some(job) = unsafe { controller.hooked(job.cast()) } {
                 side.job_ended(job, began.as_millis() as i64);
             }
         });

@@ -374,15 +374,12 @@ impl Job<'_> {
     #[inline]
     pub fn estimate(&self) -> (i64, &[u8]) {
         let start = self.record.start_time;
+        if start == 0 {
+            return (0, &[]);
+        }
         // SAFETY: the record owns the string.
-        (
-            start,
-            if start == 0 {
-                &[]
-            } else {
-                unsafe { bytes(self.record.sched_nodes) }
-            },
-        )
+        let nodes = unsafe { bytes(self.record.sched_nodes) };
+        (start, nodes)
     }
 
     pub fn factors(&self) -> Result<Factors, Halt> {

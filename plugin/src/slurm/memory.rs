@@ -19,12 +19,11 @@ pub unsafe fn bytes<'a>(string: *const c_char) -> &'a [u8] {
 /// As for [`bytes`].
 #[inline]
 pub unsafe fn bytes_up_to<'a>(string: *const c_char, limit: usize) -> &'a [u8] {
-    // SAFETY: strnlen stops at the NUL.
     if string.is_null() {
-        &[]
-    } else {
-        unsafe { slice::from_raw_parts(string.cast(), libc::strnlen(string, limit)) }
+        return &[];
     }
+    // SAFETY: strnlen stops at the NUL.
+    unsafe { slice::from_raw_parts(string.cast(), libc::strnlen(string, limit)) }
 }
 
 /// # Safety
@@ -37,12 +36,11 @@ pub unsafe fn text(string: *const c_char) -> String {
 /// # Safety
 /// `first` must be null, or point to `count` elements that outlive the result.
 pub unsafe fn array<'a, T>(first: *const T, count: impl Into<u64>) -> &'a [T] {
-    // SAFETY: passed on to the caller.
     if first.is_null() {
-        &[]
-    } else {
-        unsafe { slice::from_raw_parts(first, count.into() as usize) }
+        return &[];
     }
+    // SAFETY: passed on to the caller.
+    unsafe { slice::from_raw_parts(first, count.into() as usize) }
 }
 
 /// The words of one of Slurm's bitmaps, which follow a magic number and the count of bits.
@@ -56,12 +54,11 @@ pub unsafe fn bitmap<'a>(bitmap: *const i64) -> &'a [u64] {
             "Slurm orders a word's bits differently on big-endian machines"
         )
     };
-    // SAFETY: passed on to the caller.
     if bitmap.is_null() {
-        &[]
-    } else {
-        unsafe { array(bitmap.add(2).cast(), (*bitmap.add(1) as u64).div_ceil(64)) }
+        return &[];
     }
+    // SAFETY: passed on to the caller.
+    unsafe { array(bitmap.add(2).cast(), (*bitmap.add(1) as u64).div_ceil(64)) }
 }
 
 /// A C `long double`, which bindgen presents as its bits.

@@ -80,12 +80,11 @@ fn open(folders: &str, name: &str) -> Result<*mut c_void, String> {
 
 fn symbol(name: &CStr) -> Option<*mut c_void> {
     let handle = HANDLE.load(SeqCst);
-    // SAFETY: only the address is taken here.
     if handle.is_null() {
-        None
-    } else {
-        unsafe { find_in(handle, name) }
+        return None;
     }
+    // SAFETY: only the address is taken here.
+    unsafe { find_in(handle, name) }
 }
 
 /// Calls one of its functions. Those with fewer parameters ignore the rest, as the C calling conventions allow.

@@ -174,8 +174,13 @@ impl Lock<'_, Nodes> {
                 return Ok(());
             };
             let select_options = (*self.controller.symbols.conf).select_type_param;
+            #[allow(
+                clippy::bad_bit_mask,
+                reason = "the mask is 0 in releases that lack the option"
+            )]
+            let jobs_may_span_gpus = select_options & sys::MULTIPLE_SHARING_GRES_PJ != 0;
             let mut sharing = GpuSharing {
-                jobs_may_span_gpus: select_options & sys::MULTIPLE_SHARING_GRES_PJ != 0,
+                jobs_may_span_gpus,
                 held_whole: Vec::new(),
                 shared: Vec::new(),
             };
