@@ -75,7 +75,7 @@ impl Live for Service {
     ) -> Reply<Self::StreamEventsStream> {
         let viewer = self.callers.viewer(&request)?;
         let query = self.query.clone();
-        let mut cursor = query.events(&viewer, request.into_inner())?;
+        let mut cursor = query.open_events(viewer, request.into_inner()).await?;
         Ok(stream(|responses| async move {
             loop {
                 let response;

@@ -41,6 +41,17 @@ pub struct EventCursor {
 }
 
 impl Query {
+    /// Runs [`Self::events`] in the caller's turn.
+    pub async fn open_events(
+        self: &Arc<Self>,
+        viewer: Viewer,
+        request: StreamEventsRequest,
+    ) -> Result<EventCursor> {
+        let query = self.clone();
+        self.run(move |_| query.events(&viewer, request)).await
+    }
+
+    /// It may search the history for each job id, so it must not run on the threads that carry ingest.
     pub fn events(
         self: &Arc<Self>,
         viewer: &Viewer,

@@ -84,7 +84,7 @@ async fn events(
         events: Vec::new(),
         position: request.position.clone(),
     };
-    let mut cursor = query.events(&viewer, request)?;
+    let mut cursor = query.open_events(viewer, request).await?;
     let read = move |_: &Query| {
         while last.events.is_empty()
             && let Some(response) = cursor.read()?

@@ -201,17 +201,25 @@ fn a_caller_who_never_reads_is_dropped() {
 fn a_slow_visitor_holds_up_no_scrape_or_administrator_and_stops_on_hanging_up() {
     let (s, _) = daemon_with_a_large_report("running_queries = 1");
     let hierarchy = s.path("divisions.csv");
-    let visit_over_http = || -> Box<dyn Send> { Box::new(send_request(&s, "/explore")) };
-    let visit_over_grpc = || -> Box<dyn Send> {
+    let visit = |path_or_command: &str| -> Box<dyn Send> {
+        if path_or_command.starts_with('/') {
+            return Box::new(send_request(&s, path_or_command));
+        }
         let mut command = s.user("alice").command("sh");
-        let child = command.args(["-c", "exec spulse report"]).spawn().unwrap();
+        let child = command.args(["-c", path_or_command]).spawn().unwrap();
         Box::new(super::Follower(child))
     };
-    let visits: [&dyn Fn() -> Box<dyn Send>; 2] = [&visit_over_http, &visit_over_grpc];
-    for (hung_up, visit) in (1..).zip(visits) {
+    // A stream of one job's events begins with a search of the history, which is a query too.
+    let questions = [
+        "/explore",
+        "exec spulse report",
+        "/api/v1/events?job_ids=1&latest_jobs_only=true",
+        "exec spulse events --job 1",
+    ];
+    for (hung_up, question) in (1..).zip(questions) {
         // A query reads the hierarchy again when it changes. As a pipe, the file holds the query until it is written.
         s.run("rm $SANDBOX/divisions.csv && mkfifo $SANDBOX/divisions.csv");
-        let visitor = visit();
+        let visitor = visit(question);
         s.wait_metric("spulse_queries_running", &[], 1.0);
         // Opening returns once the query has opened the other end.
         let mut pipe = OpenOptions::new().write(true).open(&hierarchy).unwrap();
