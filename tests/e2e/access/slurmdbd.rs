@@ -76,6 +76,7 @@ fn private_data_of_slurmdbd_alone_guards_the_history() {
     let (code, page) = get_as(&c, &proxy, "alice", "/job?id=2");
     assert_eq!(code, 200);
     assert_says(&page, "bob");
+    assert_says(&page, "Its past is private.");
     let now = c.run("date +%Y-%m-%dT%H:%M:%S");
     assert_eq!(
         shown_to_alice(&c, &format!("jobs --at {now}")),

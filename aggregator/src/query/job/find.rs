@@ -70,8 +70,7 @@ impl Query {
             let position = sights.iter().position(|sight| sight.name == cluster);
             let sight = position.map(|position| sights.swap_remove(position));
             if let Some(mut job) = find_in_cluster(cluster, sight, &history, wanted) {
-                // A site may keep its history more private than its queue.
-                if private_histories.contains_key(&job.cluster) {
+                if job.has_private_past() {
                     job.note = Some("Its past is private.".into());
                 } else if listed < page.total {
                     job.note = Some(format!(
@@ -106,6 +105,16 @@ impl Query {
             }
         }
         Ok(sights)
+    }
+}
+
+impl FoundJob {
+    /// A site may keep its history more private than its queue, so the viewer may get the records and nothing else.
+    fn has_private_past(&self) -> bool {
+        self.sight.as_ref().is_some_and(|sight| {
+            let mut owners = self.records.iter().map(|record| &record.owner);
+            owners.any(|owner| !sight.access.job_history.shows(owner.uid, &owner.account))
+        })
     }
 }
 
@@ -197,6 +206,8 @@ fn as_it_stood(mut attempt: v1::Attempt, moment: i64) -> v1::Attempt {
     }
     (attempt.end_time, attempt.exit_code, attempt.exit_signal) = (0, 0, 0);
     attempt.followed = false;
+    // These may tell how it ended, as the failed node does.
+    attempt.details.values_mut().for_each(String::clear);
     attempt.used_cpu_seconds = None;
     attempt.used_gpu_seconds = None;
     attempt.peak_memory_mib = None;

@@ -7,6 +7,8 @@
 mod find;
 mod parts;
 mod submissions;
+#[cfg(test)]
+mod tests;
 mod timeline;
 
 pub use find::{FoundJob, Identity, Wanted, not_found};

@@ -55,7 +55,8 @@ impl Query {
     }
 
     /// The attempts that an id names, of whichever jobs have had it. They include those that are running, but no job
-    /// that Slurm still holds as waiting. If there are too many, the page has the latest of those that started.
+    /// that Slurm still holds as waiting. If there are too many, the page has the latest of those that started, and
+    /// the latest of the others.
     ///
     /// Clusters whose history is private are left out, and each is returned with its refusal.
     pub fn attempts_with_id(
@@ -97,8 +98,12 @@ impl Query {
                 // A huge array that was cancelled must not crowd out its few tasks that ran.
                 query.measures = vec!["attempts".into()];
                 let started = history.list(&query, "submit", 0, LARGEST_PAGE as usize)?;
-                if started.total > 0 {
-                    page.attempts = started.attempts;
+                let latest = std::mem::replace(&mut page.attempts, started.attempts);
+                // Without these the array would look completed, and an earlier job with the id would look the latest.
+                for attempt in latest.attempts().filter(|one| one.start_time.is_none()) {
+                    page.attempts
+                        .push(&attempt)
+                        .map_err(|invalid| history::Error::Invalid(invalid.to_string()))?;
                 }
             }
             Ok((page, refusals))
