@@ -163,9 +163,6 @@ impl Likeness {
 /// For two records with the same id, user and times. `None` if they prove nothing either way.
 fn ran_on_one_cluster(a: &Attempt, b: &Attempt) -> Option<bool> {
     let has_run = |attempt: &Attempt| attempt.start_time.is_some() && attempt.state != "REVOKED";
-    if !has_run(a) || !has_run(b) {
-        return (a.job_id < FIRST_FEDERATED_ID).then_some(true);
-    }
     // sacct may have cut a value short, and marks that with a plus sign.
     let agree = |ours: &str, theirs: &str| {
         ours == theirs
@@ -173,6 +170,12 @@ fn ran_on_one_cluster(a: &Attempt, b: &Attempt) -> Option<bool> {
                 .iter()
                 .any(|text| text.is_empty() || text.ends_with('+'))
     };
+    if !has_run(a) || !has_run(b) {
+        // A waiting job can have several partitions. It can also be moved, so other partitions disprove nothing.
+        let is_in_b = |ours| b.partition.split(',').any(|theirs| agree(ours, theirs));
+        let shares_a_partition = a.partition.split(',').any(is_in_b);
+        return (shares_a_partition && a.job_id < FIRST_FEDERATED_ID).then_some(true);
+    }
     Some(agree(a.node_list, b.node_list) && agree(a.partition, b.partition))
 }
 

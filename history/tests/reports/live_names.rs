@@ -131,6 +131,29 @@ fn clusters_that_really_differ_stay_apart() {
 }
 
 #[test]
+fn a_waiting_job_is_proof_only_in_the_same_partition() {
+    let ended = Attempt {
+        partition: "cpu",
+        ..jobs("other", 1..2)[0]
+    };
+    for (partition, expected) in [("gpu", &["c 1", "other 1"][..]), ("cpu,gpu", &["c 1"])] {
+        let mut fixture = Fixture::with(&[ended]);
+        fixture.open = batch(&[Attempt {
+            cluster: "c",
+            partition,
+            node_list: "",
+            start_time: None,
+            ending: Ending::Open,
+            state: "PENDING",
+            end_time: ended.submit_time.unwrap(),
+            ..ended
+        }]);
+        name_after_live(&fixture.store, &fixture).unwrap();
+        assert_eq!(counts(&fixture), expected, "{partition}");
+    }
+}
+
+#[test]
 fn the_siblings_of_a_federation_stay_apart() {
     let waiting = Attempt {
         start_time: None,
