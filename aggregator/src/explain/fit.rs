@@ -23,6 +23,7 @@ pub(super) struct Need<'a> {
     node_cpus: u32,
     node_memory_mib: u64,
     memory_per_cpu_mib: u64,
+    takes_all_memory: bool,
     scratch_mib: u32,
     features: &'a str,
     gres: &'a [Gres],
@@ -44,7 +45,7 @@ pub(super) enum Resource<'a> {
     Scratch,
     Cpus,
     Memory,
-    /// All of a node's memory, which a job takes if it has `--mem=0`, or no amount at all.
+    /// All of a node's memory, which a job takes if it has `--mem=0`, or no amount at all and no GPUs.
     AllMemory,
     Gres(&'a Gres),
     Nodes,
@@ -100,13 +101,18 @@ impl<'a> Need<'a> {
         };
         let node_cpus = least_cpus.max(request.cpus_per_node);
         let memory_for_cpus = request.memory_per_cpu_mib.saturating_mul(node_cpus.into());
+        let node_memory_mib = request.memory_per_node_mib.max(memory_for_cpus);
+        // With --mem-per-gpu or DefMemPerGPU, Slurm leaves the other amounts at 0.
+        let memory_may_follow_gpus =
+            !request.memory_given && request.gres.iter().any(|gres| gres.name == "gpu");
         Need {
             min_nodes,
             max_nodes,
             cpus: request.cpus,
             cpus_per_task,
             node_cpus,
-            node_memory_mib: request.memory_per_node_mib.max(memory_for_cpus),
+            node_memory_mib,
+            takes_all_memory: node_memory_mib == 0 && !memory_may_follow_gpus,
             memory_per_cpu_mib: request.memory_per_cpu_mib,
             scratch_mib: request.scratch_per_node_mib,
             features: &request.features,
@@ -132,7 +138,7 @@ impl<'a> Need<'a> {
             Resource::Scratch => self.scratch_mib.into(),
             Resource::Cpus => self.node_cpus.into(),
             Resource::Memory => self.node_memory_mib,
-            Resource::AllMemory => (self.node_memory_mib == 0).into(),
+            Resource::AllMemory => self.takes_all_memory.into(),
             Resource::Nodes => self.exclusive.into(),
             Resource::Gres(gres) if self.max_nodes == 1 => gres.count,
             Resource::Gres(gres) => {

@@ -177,6 +177,52 @@ fn a_hidden_accounts_limit_is_weighed_but_not_described() {
     assert!(!obstacle.text.contains("secret"), "{obstacle:?}");
 }
 
+#[test]
+fn a_node_list_that_is_longer_than_the_job_needs_is_a_choice() {
+    // The job needs all four CPUs of one node. Half of n1 is in use, and n2 is too small.
+    let cluster_with = |listed: &str| {
+        let mut job = waiting("Resources", "");
+        job.job_id = 2;
+        let request = job.request.as_mut().unwrap();
+        (request.cpus, request.max_nodes) = (4, 1);
+        request.memory_per_cpu_mib = 10;
+        request.required_nodes = listed.into();
+        let nodes = [("n1", 4), ("n2", 1), ("n3", 4), ("n4", 4)].map(|(name, cpus)| {
+            Kind::Node(NodeRow {
+                partitions: vec!["main".into()],
+                effective_cpus: cpus,
+                ..node(name)
+            })
+        });
+        let partition = PartitionRow {
+            name: "main".into(),
+            ..PartitionRow::default()
+        };
+        let others = [
+            Kind::Partition(partition),
+            Kind::Job(running(&pending(1, NOW), NOW)),
+            Kind::Job(job),
+        ];
+        cluster_of(nodes.into_iter().chain(others))
+    };
+    for (listed, fits_now, held_cpus) in [("n[1-2]", false, 2), ("n[1-3]", true, 6)] {
+        let cluster = cluster_with(listed);
+        let inquiry = Inquiry {
+            cluster: &cluster,
+            visible: &cluster,
+            job: cluster.jobs.get(2).unwrap(),
+            now: NOW,
+            shows_job: &|_| true,
+            shows_account: &|_| true,
+            shows_nodes: true,
+        };
+        let figures = inquiry.prospects().remove(0).figures;
+        assert!(figures.fits_ever, "{listed}: {}", figures.room);
+        assert_eq!(figures.fits_now, fits_now, "{listed}: {}", figures.room);
+        assert_eq!(diagnose(&cluster).idle.held, held_cpus, "{listed}");
+    }
+}
+
 /// One or both of the partitions `a` and `b`.
 fn partitions() -> impl Strategy<Value = Vec<String>> {
     proptest::sample::subsequence(vec!["a".to_owned(), "b".to_owned()], 1..=2)

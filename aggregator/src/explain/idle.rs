@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     live::Nodes,
-    model::{Availability, HostList, Node, gpu},
+    model::{Availability, Node, gpu},
 };
 
 /// Idle CPUs are judged by this many kinds of request in each partition, those of the oldest jobs.
@@ -33,32 +33,45 @@ pub(super) enum Idle {
 /// What the jobs that compete for a partition's free CPUs ask for.
 #[derive(Default)]
 pub(super) struct Demand<'a> {
-    /// The kinds of request, grouped by the host list that they exclude. Most exclude none.
+    /// The kinds of request, grouped by the nodes that they exclude. Most exclude none.
     by_exclusion: Vec<Exclusion<'a>>,
-    kinds: HashSet<(Need<'a>, &'a str)>,
+    kinds: HashSet<(Need<'a>, NodeLists<'a>)>,
     /// By a node's name: what the jobs that want only their named nodes make of it.
     named_nodes: HashMap<&'a str, Idle>,
 }
 
+/// The host lists by which a job excludes nodes, as Slurm wrote them.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct NodeLists<'a> {
+    choice: &'a str,
+    excluded: &'a str,
+}
+
 struct Exclusion<'a> {
-    text: &'a str,
-    nodes: HostList,
+    lists: NodeLists<'a>,
+    placement: Placement<'a>,
     needs: Vec<Need<'a>>,
 }
 
 /// What one partition's jobs make of a kind of node, whatever its name.
 pub(super) struct Judgement<'d> {
     /// The most telling cause first. Each holds for the nodes that its jobs do not exclude.
-    causes: Vec<(Idle, &'d HostList)>,
+    causes: Vec<(Idle, &'d Placement<'d>)>,
     named_nodes: &'d HashMap<&'d str, Idle>,
 }
 
 impl<'a> Demand<'a> {
     pub fn add(&mut self, request: &'a Request, nodes: &'a Nodes) {
         let need = Need::of(request);
+        let mut lists = NodeLists {
+            choice: "",
+            excluded: &request.excluded_nodes,
+        };
         if !request.required_nodes.is_empty() {
             let placement = Placement::of(request, nodes);
-            if placement.wants_only_named(&need) {
+            if placement.is_choice() {
+                lists.choice = &request.required_nodes;
+            } else if placement.wants_only_named(&need) {
                 for node in placement.named() {
                     let known = self
                         .named_nodes
@@ -69,19 +82,18 @@ impl<'a> Demand<'a> {
                 return;
             }
         }
-        let excluded = &*request.excluded_nodes;
-        if self.kinds.len() == KINDS || !self.kinds.insert((need, excluded)) {
+        if self.kinds.len() == KINDS || !self.kinds.insert((need, lists)) {
             return;
         }
         match self
             .by_exclusion
             .iter_mut()
-            .find(|group| group.text == excluded)
+            .find(|group| group.lists == lists)
         {
             Some(group) => group.needs.push(need),
             None => self.by_exclusion.push(Exclusion {
-                text: excluded,
-                nodes: HostList::lenient(excluded),
+                lists,
+                placement: Placement::of(request, nodes),
                 needs: vec![need],
             }),
         }
@@ -99,7 +111,7 @@ impl<'a> Demand<'a> {
                 }
             }
             if best != Idle::Unwanted {
-                causes.push((best, &group.nodes));
+                causes.push((best, &group.placement));
             }
         }
         causes.sort_by_key(|(cause, _)| *cause);
@@ -111,14 +123,13 @@ impl<'a> Demand<'a> {
 }
 
 impl Judgement<'_> {
-    pub fn of(&self, node_name: &str) -> Idle {
-        let is_allowed = |excluded: &HostList| !excluded.contains(node_name);
+    pub fn of(&self, node: &Node) -> Idle {
         let general = self
             .causes
             .iter()
-            .find(|(_, excluded)| is_allowed(excluded));
+            .find(|(_, placement)| !placement.excludes(node));
         let general = general.map_or(Idle::Unwanted, |(cause, _)| *cause);
-        let named = self.named_nodes.get(node_name);
+        let named = self.named_nodes.get(&*node.row.name);
         named.map_or(general, |named| general.min(*named))
     }
 }

@@ -1,7 +1,10 @@
 //! The nodes that a job names with `--nodelist`, and those that it rules out with `--exclude`.
 //!
 //! A job gets every node that it names, and others only if those are not enough. So a job that waits for a named node
-//! has no use for free CPUs elsewhere.
+//! has no use for free CPUs elsewhere. From Slurm 23.02, a list with more nodes than the job needs is a choice instead:
+//! it names no node, and rules out all that are not on it.
+
+use std::collections::BTreeMap;
 
 use spulse_proto::ingest::Request;
 
@@ -14,20 +17,37 @@ use crate::{
 pub(super) struct Placement<'a> {
     /// The nodes that the job must have, sorted by name.
     named: Vec<&'a Node>,
+    /// The nodes that it must choose among. Empty if it may have any.
+    choice: HostList,
     excluded: HostList,
 }
 
 impl<'a> Placement<'a> {
     pub fn of(request: &Request, nodes: &'a Nodes) -> Self {
-        let required = HostList::lenient(&request.required_nodes);
-        let names = required.names().take(nodes.len());
-        let mut named: Vec<_> = names.filter_map(|name| nodes.get(&name)).collect();
-        named.sort_by_key(|node| &node.row.name);
-        named.dedup_by_key(|node| &node.row.name);
+        let listed = HostList::lenient(&request.required_nodes);
+        let needed = request.nodes.max(1) as usize;
+        let mut found = BTreeMap::new();
+        let names = listed.names().take(nodes.len());
+        for node in names.filter_map(|name| nodes.get(&name)) {
+            found.insert(&node.row.name, node);
+            if found.len() > needed {
+                break;
+            }
+        }
+        let (named, choice) = if found.len() > needed {
+            (Vec::new(), listed)
+        } else {
+            (found.into_values().collect(), HostList::default())
+        };
         Placement {
             named,
+            choice,
             excluded: HostList::lenient(&request.excluded_nodes),
         }
+    }
+
+    pub fn is_choice(&self) -> bool {
+        !self.choice.is_empty()
     }
 
     pub fn named(&self) -> &[&'a Node] {
@@ -42,7 +62,7 @@ impl<'a> Placement<'a> {
     }
 
     pub fn excludes(&self, node: &Node) -> bool {
-        self.excluded.contains(&node.row.name)
+        self.excluded.contains(&node.row.name) || !self.choice.admits(&node.row.name)
     }
 
     /// Whether the job has no use for other nodes now: those that it names are enough, or it waits for one of them.

@@ -185,7 +185,7 @@ fn count_idle_cpus(
         // Among partitions with the same cause, this picks the one that has precedence.
         let wanted = judgements
             .iter()
-            .map(|(place, judgement)| (judgement.of(name), Some(*place)))
+            .map(|(place, judgement)| (judgement.of(node), Some(*place)))
             .min_by_key(|(cause, _)| *cause);
         let (cause, wanted_by) = wanted.unwrap_or((Idle::Unwanted, None));
         let head_of = held_for_heads.get(name).copied();

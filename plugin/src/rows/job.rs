@@ -67,6 +67,8 @@ pub struct JobNumbers {
     pub is_array: bool,
     /// Whether `tasks` is the user's number, and not a guess of Slurm's.
     pub tasks_given: bool,
+    /// Whether `memory` is the user's amount, and not a default.
+    pub memory_given: bool,
     pub exclusive: bool,
     pub backfilled: bool,
 }
@@ -204,6 +206,7 @@ impl RawJob {
                 cpus_per_node: set(n.cpus_per_node).unwrap_or(0),
                 memory_per_node_mib,
                 memory_per_cpu_mib,
+                memory_given: n.memory_given,
                 scratch_per_node_mib: set(n.scratch).unwrap_or(0),
                 features: string(texts.features),
                 licenses: string(texts.licenses),

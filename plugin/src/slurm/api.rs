@@ -221,6 +221,7 @@ impl Poll<'_> {
             },
             tasks: job.num_tasks,
             tasks_given: job.bitflags & sys::JOB_NTASKS_SET != 0,
+            memory_given: job.bitflags & sys::JOB_MEM_SET != 0,
             cpus_per_task: job.cpus_per_task,
             cpus_per_node: job.pn_min_cpus.into(),
             scratch: job.pn_min_tmp_disk,

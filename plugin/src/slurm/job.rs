@@ -232,6 +232,7 @@ impl Job<'_> {
             restart_count: job.restart_cnt,
             is_array: tasks.is_some(),
             tasks_given: job.bit_flags & sys::JOB_NTASKS_SET != 0,
+            memory_given: job.bit_flags & sys::JOB_MEM_SET != 0,
             backfilled: job.db_flags & sys::SLURMDB_JOB_FLAG_BACKFILL != 0,
             ..JobNumbers::default()
         };

@@ -60,6 +60,26 @@ fn a_gpu_with_a_share_in_use_is_not_idle() {
 }
 
 #[test]
+fn a_job_with_memory_for_each_gpu_does_not_need_all_of_a_nodes_memory() {
+    let c = Cluster::builder()
+        .conf("DefMemPerCPU=0")
+        .node("g1", "CPUs=8 RealMemory=4000 Gres=gpu:a100:2")
+        .start();
+    c.running("alice", "--gres=gpu:1 --mem=100");
+    let held_job = |memory: &str, fits_now: bool| {
+        let options = format!("-H --gres=gpu:1 {memory} {SLEEP}");
+        let job = c.user("bob").sbatch(&options);
+        let answer = why(&c, job, "JobHeldUser", |_| true);
+        assert_eq!(answer["prospects"][0]["fits_now"], fits_now, "{answer}");
+        job
+    };
+    held_job("--mem=0", false);
+    let fitting = held_job("--mem-per-gpu=100", true);
+    c.run(&format!("scontrol release {fitting}"));
+    c.wait_job(fitting, "RUNNING");
+}
+
+#[test]
 fn shares_of_a_gpu_count_alike_in_metrics_and_reports() {
     let c = cluster();
     c.wait_connected();
