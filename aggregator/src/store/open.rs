@@ -184,7 +184,7 @@ pub(super) fn db_options() -> Options {
     options
 }
 
-fn descriptors() -> impl IntoIterator<Item = ColumnFamilyDescriptor> {
+pub(super) fn descriptors() -> impl IntoIterator<Item = ColumnFamilyDescriptor> {
     let cache = Cache::new_lru_cache(8 << 20);
     Table::ALL.map(|table| ColumnFamilyDescriptor::new(table.name(), table.options(&cache)))
 }

@@ -3,7 +3,7 @@
 //! The table files are copied, and the logs up to their first damage: what follows may rest on what was lost.
 //! RocksDB's repair then makes a new manifest from those files. The result is kept only if it passes `verify`.
 
-use std::{fs, path::Path};
+use std::{collections::BTreeSet, fs, path::Path};
 
 use anyhow::{Context, Result, ensure};
 use rocksdb::{DB, Options};
@@ -40,7 +40,9 @@ pub fn salvage(from: &Path, to: &Path) -> Result<Contents> {
     copy_logs(&files, &damaged, &draft)?;
     let highest = files.tables.iter().chain(&files.logs).max();
     name_the_tables(work.path(), &draft, highest.map_or(1, |number| number + 1))?;
-    repair(&draft)?;
+    // With a damaged manifest, any table file may be needed.
+    let unfinished = unfinished_tables(&damaged).unwrap_or_default();
+    repair(&draft, &unfinished)?;
 
     let contents = Store::open(work.path(), Mode::Read, &StoreConfig::default())
         .and_then(|store| store.verify())
@@ -90,11 +92,19 @@ fn name_the_tables(work: &Path, draft: &Path, first: u64) -> Result<()> {
     Ok(())
 }
 
-fn repair(draft: &Path) -> Result<()> {
+/// A crash in the middle of a flush or a compaction leaves a table file that can't be read, and that is no loss.
+fn unfinished_tables(damaged: &Path) -> Result<BTreeSet<u64>> {
+    let (options, tables) = (open::db_options(), open::descriptors());
+    let db = DB::open_cf_descriptors_read_only(&options, damaged, tables, false)?;
+    damage::unfinished_tables(damaged, &db)
+}
+
+fn repair(draft: &Path, unfinished: &BTreeSet<u64>) -> Result<()> {
     DB::repair(&open::db_options(), draft)?;
     // Repair moves the logs there, and the table files that it can't read.
     let set_aside = draft.join("lost");
-    if let Some(&table) = Files::list(&set_aside)?.tables.first() {
+    let unreadable = Files::list(&set_aside)?.tables;
+    if let Some(&table) = unreadable.difference(unfinished).next() {
         anyhow::bail!("{} can't be read; restore a backup", table_name(table));
     }
     if set_aside.exists() {

@@ -118,6 +118,17 @@ fn needed_logs(files: &Files, manifest: &Manifest, db: &DB) -> Result<Vec<u64>> 
     Ok(logs)
 }
 
+/// The table files that were still being written when the store was last open. What they hold is in the logs or in
+/// other table files too.
+pub(super) fn unfinished_tables(folder: &Path, db: &DB) -> Result<BTreeSet<u64>> {
+    let files = Files::list(folder)?;
+    let logs = needed_logs(&files, &Manifest::read(folder)?, db)?;
+    let listed = listed_tables(db)?;
+    // An earlier one may be unlisted only because the manifest has been cut short.
+    let later = files.tables.range(logs[0]..).copied();
+    Ok(later.filter(|table| !listed.contains(table)).collect())
+}
+
 fn listed_tables(db: &DB) -> Result<BTreeSet<u64>> {
     let number = |name: &str| files::table_number(name.trim_start_matches('/'));
     let live = db.live_files()?;

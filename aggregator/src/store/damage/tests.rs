@@ -381,3 +381,18 @@ fn salvage_saves_what_came_before_the_damage_in_a_log() {
     let (contents, _) = salvaged(&Harm::FlipBit(8 * within_last_batch).done_to(image, &log));
     assert_eq!(contents.attempts, ends - u64::from(JOBS_PER_BATCH));
 }
+
+#[test]
+fn salvage_passes_over_a_table_file_only_if_a_crash_left_it_unfinished() {
+    let specimen = &SPECIMENS[1];
+    let mut image = Harm::Remove.done_to(&specimen.image, receipt::FILE);
+    let mut names = image.keys();
+    let table = names.rfind(|name| name.ends_with(".sst")).unwrap().clone();
+    let half = image[&table].len() / 2;
+    image.insert("000900.sst".into(), image[&table][..half].to_vec());
+    assert!(salvaged(&image) == specimen.totals());
+
+    let damaged = unpack(&Harm::CutTo(half).done_to(&image, &table));
+    let error = salvage(damaged.path(), &damaged.path().join("saved")).unwrap_err();
+    assert!(error.to_string().contains("can't be read"), "{error:#}");
+}
