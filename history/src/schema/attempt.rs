@@ -2,6 +2,7 @@
 
 use super::{
     Attempt, Figures,
+    measured::merge_usage,
     rules::{Merging, RawId},
 };
 use crate::model::{Ending, FIRST_UNNAMED_TASK, Key, Source};
@@ -40,13 +41,18 @@ impl<'a> Attempt<'a> {
         } else {
             (&other, &self)
         };
+        let (used, measured) = merge_usage([
+            (better.used, better.figures_beside(worse)),
+            (worse.used, worse.figures_beside(better)),
+        ]);
         let merging = Merging {
             may_fill: better.source != Source::Controller && worse.source != Source::Node,
             are_equals: by_rank.is_eq(),
             have_same_ending: better.ending == worse.ending,
             is_array_task: better.array_index.is_some(),
             exit_statuses: [better, worse].map(|record| (record.exit_code, record.signal)),
-            measured: [better, worse].map(Self::measured_figures),
+            used,
+            measured,
         };
         let mut merged = Self::merge_fields(better, worse, &merging);
         merged.set_measured(merged.measured_figures());
@@ -55,13 +61,32 @@ impl<'a> Attempt<'a> {
 
     /// The figures in `used` that compute nodes measured.
     pub(crate) fn measured_figures(&self) -> Figures {
-        self.measured
-            .unwrap_or_else(|| Figures::implied(self.source, &self.used))
+        self.measured.unwrap_or_else(|| Figures::implied(self))
+    }
+
+    /// The same, once another record of the attempt has told how many nodes it had.
+    fn figures_beside(&self, other: &Self) -> Figures {
+        let figures = self.measured_figures();
+        if self.source == Source::Node && self.nodes < other.nodes {
+            figures.in_part()
+        } else {
+            figures
+        }
+    }
+
+    /// Whether nodes measured only a part of the attempt that `whole` describes.
+    pub fn measures_part_of(&self, whole: &Self) -> bool {
+        self.figures_beside(whole).has_a_part()
+    }
+
+    /// Notes that nodes measured only a part of what it used, so that a log's higher figures stand.
+    pub fn mark_as_measured_in_part(&mut self) {
+        self.set_measured(self.measured_figures().in_part());
     }
 
     /// Leaves the field absent if the source implies these figures, so that records which mean the same are equal.
     pub(crate) fn set_measured(&mut self, figures: Figures) {
-        let implied = Figures::implied(self.source, &self.used);
+        let implied = Figures::implied(self);
         self.measured = (figures != implied).then_some(figures);
     }
 

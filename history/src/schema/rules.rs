@@ -18,8 +18,9 @@ pub struct Merging {
     pub is_array_task: bool,
     /// The exit code and the signal of the better record, and of the other.
     pub exit_statuses: [(u16, u8); 2],
-    /// The figures that nodes measured in the better record, and in the other.
-    pub measured: [Figures; 2],
+    /// The usage figures that stand, and their origins. `measured.rs` picks both together.
+    pub used: Used,
+    pub measured: Figures,
 }
 
 pub trait Rule<T> {
@@ -119,41 +120,24 @@ impl Rule<Option<u32>> for RawId {
     }
 }
 
-/// For each figure, one that nodes measured wins over a log's. Between two of a kind, the higher stands.
+/// For each figure, what nodes measured of the whole attempt wins over a log's. Otherwise the higher stands.
 pub struct Usage;
 
 impl Rule<Used> for Usage {
     const TAKES_FROM_BOTH: bool = true;
 
-    fn merge(better: Used, worse: Used, merging: &Merging) -> Used {
-        let pick = |figure, better: Option<u64>, worse: Option<u64>| match merging
-            .measured
-            .map(|measured| measured.contains(figure))
-        {
-            [true, false] => better,
-            [false, true] => worse,
-            [true, true] | [false, false] => better.max(worse),
-        };
-        Used {
-            cpu_ms: pick(Figures::CPU, better.cpu_ms, worse.cpu_ms),
-            peak_memory_mib: pick(
-                Figures::MEMORY,
-                better.peak_memory_mib,
-                worse.peak_memory_mib,
-            ),
-            gpu_ms: pick(Figures::GPU, better.gpu_ms, worse.gpu_ms),
-        }
+    fn merge(_: Used, _: Used, merging: &Merging) -> Used {
+        merging.used
     }
 }
 
-/// The figures that [`Usage`] took from nodes.
+/// The origins of the figures that [`Usage`] took.
 pub struct Measured;
 
 impl Rule<Option<Figures>> for Measured {
     const TAKES_FROM_BOTH: bool = true;
 
     fn merge(_: Option<Figures>, _: Option<Figures>, merging: &Merging) -> Option<Figures> {
-        let [of_better, of_worse] = merging.measured;
-        Some(of_better.union(of_worse))
+        Some(merging.measured)
     }
 }

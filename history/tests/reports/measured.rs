@@ -1,7 +1,7 @@
-//! What compute nodes measured wins over a log's figures.
+//! What compute nodes measured of a whole attempt wins over a log's figures.
 
 use fastrand::Rng;
-use spulse_history::{Attempt, Source, Used, seal, undo};
+use spulse_history::{Attempt, Ending, Source, Used, seal, undo};
 
 use crate::{Fixture, job, world::pick};
 
@@ -47,6 +47,55 @@ fn a_log_fills_in_what_nodes_did_not_measure() {
     let fixture = Fixture::with(&[record(LOG, [Some(950), Some(8000), Some(70)])]);
     fixture.live(&[record(Source::Node, [Some(900), Some(0), None])]);
     assert_eq!(stored_figures(&fixture), [Some(900), Some(8000), Some(70)]);
+}
+
+#[test]
+fn a_part_never_replaces_a_higher_figure_for_the_whole() {
+    let on_nodes = |nodes, record| Attempt { nodes, ..record };
+    let controller = on_nodes(2, record(Source::Controller, [None; 3]));
+    let log = on_nodes(2, record(LOG, [Some(950), Some(80), None]));
+    let of_part = record(Source::Node, [Some(400), Some(100), Some(5)]);
+    let lost = Attempt {
+        ending: Ending::Lost,
+        ..on_nodes(2, of_part)
+    };
+    let of_whole = [Some(900), Some(200), Some(9)];
+    for part in [on_nodes(1, of_part), lost] {
+        for seed in 0..12 {
+            let (rng, fixture) = (&mut Rng::with_seed(seed), Fixture::default());
+            let mut records = [controller, log, part];
+            rng.shuffle(&mut records);
+            for record in records {
+                if record.source == LOG {
+                    fixture.import(&[record]);
+                } else {
+                    fixture.live(&[record]);
+                }
+                if rng.bool() {
+                    seal(&fixture.store).unwrap();
+                }
+            }
+            let highest = [Some(950), Some(100), Some(5)];
+            assert_eq!(stored_figures(&fixture), highest, "seed {seed}");
+
+            // The rest of the job is reported late.
+            fixture.live(&[on_nodes(2, record(Source::Node, of_whole))]);
+            assert_eq!(stored_figures(&fixture), of_whole, "seed {seed}");
+        }
+    }
+}
+
+/// Store format 1 merged the nodes' figures into the controller's record, without how many nodes had reported.
+#[test]
+fn an_old_record_of_several_nodes_does_not_replace_a_higher_figure() {
+    let (measured, logged) = ([Some(400), Some(100), None], [Some(950), Some(800), None]);
+    for (nodes, expected) in [(1, measured), (2, logged)] {
+        let on_nodes = |record| Attempt { nodes, ..record };
+        let fixture = Fixture::default();
+        fixture.live(&[on_nodes(record(Source::Controller, measured))]);
+        fixture.import(&[on_nodes(record(LOG, logged))]);
+        assert_eq!(stored_figures(&fixture), expected);
+    }
 }
 
 /// For each figure: the nodes' highest, or else the highest of all.

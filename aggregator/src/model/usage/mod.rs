@@ -175,6 +175,11 @@ pub fn outcome(parts: &[Part], now_ms: i64) -> (&'static str, u8, u8) {
     (state, code, signal)
 }
 
+/// Whether each step has given its last report. One that was lost or still runs has used more than it told.
+pub fn have_all_ended(parts: &[Part]) -> bool {
+    parts.iter().all(|(step, _)| step.state() == State::Ended)
+}
+
 /// The nodes on which steps ran, joined by commas.
 pub fn node_list(parts: &[Part]) -> String {
     Vec::from_iter(BTreeSet::from_iter(
@@ -203,7 +208,7 @@ pub fn attempt<'a>(
         .values()
         .map(|step| step.job_memory_mib)
         .fold(0, u64::saturating_add);
-    Some(Attempt {
+    let mut attempt = Attempt {
         cluster,
         job_id: task.map_or(first.job_id, |(array, _)| array).into(),
         array_index: task.map(|(_, index)| index),
@@ -230,5 +235,9 @@ pub fn attempt<'a>(
         node_list,
         source: Source::Node,
         ..Attempt::default()
-    })
+    };
+    if !have_all_ended(parts) {
+        attempt.mark_as_measured_in_part();
+    }
+    Some(attempt)
 }

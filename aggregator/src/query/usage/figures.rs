@@ -30,8 +30,14 @@ impl Measured {
         };
         let cpu_seconds = higher(used.cpu_ms, attempt.used_cpu_seconds);
         let gpu_seconds = higher(used.gpu_ms, attempt.used_gpu_seconds);
-        // An imported peak may include the page cache, so what the nodes measured wins.
-        let peak_memory_mib = used.peak_memory_mib.or(attempt.peak_memory_mib);
+        // An imported peak may include the page cache, so what the nodes measured of the whole attempt wins.
+        let reporting_nodes = total.as_ref().map_or(0, |total| total.nodes);
+        let is_whole = reporting_nodes >= attempt.nodes && usage::have_all_ended(parts);
+        let peak_memory_mib = if is_whole && used.peak_memory_mib > Some(0) {
+            used.peak_memory_mib
+        } else {
+            used.peak_memory_mib.max(attempt.peak_memory_mib)
+        };
         if cpu_seconds.is_none() && peak_memory_mib.is_none() {
             return None;
         }

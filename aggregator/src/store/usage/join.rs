@@ -241,7 +241,8 @@ impl Join<'_> {
             ending: attempt.ending.min(of_steps.ending),
             ..of_steps
         };
-        if attempt.merge(record) != *attempt {
+        // A part changes nothing beside a log's higher figures, but undoing that import must bring it back.
+        if attempt.merge(record) != *attempt || record.measures_part_of(attempt) {
             self.transaction.put_attempt(&record);
         }
     }

@@ -107,6 +107,42 @@ fn an_import_takes_over_the_usage_and_its_undo_gives_it_back() {
 }
 
 #[test]
+fn a_log_outdoes_only_steps_that_cover_a_part_and_its_undo_gives_them_back() {
+    for (nodes, has_lost_step, expected_ms) in
+        [(1, false, 50_000), (2, false, 90_000), (1, true, 90_000)]
+    {
+        let (_dir, store) = reported();
+        if has_lost_step {
+            let mut transaction = store.transaction();
+            let lost = StepUsage {
+                step_id: 0,
+                state: State::Lost.into(),
+                consumed: None,
+                ..store.steps("c", 9).unwrap().remove(0)
+            };
+            transaction.put_step("c", &lost);
+            transaction.commit(false).unwrap();
+        }
+        let mut logged = Attempt { nodes, ..task() };
+        logged.used.cpu_ms = Some(90_000);
+        let mut batch = Batch::default();
+        batch.push(&logged).unwrap();
+        let import = store.history().begin_import("log", T).unwrap();
+        let add = Add {
+            import,
+            dry_run: false,
+        };
+        store.history().add(batch, add).unwrap();
+        assert_eq!(
+            known(&store),
+            [(Source::Import(import), "lab".into(), Some(expected_ms))]
+        );
+        store.history().undo(import).unwrap();
+        assert_eq!(known(&store), [(Source::Node, String::new(), Some(50_000))]);
+    }
+}
+
+#[test]
 fn another_users_job_with_the_id_gets_none_of_the_usage() {
     for expired in [false, true] {
         let (_dir, store) = reported();

@@ -162,7 +162,14 @@ pub fn write(store: &MemoryStore) {
     carried.save(store, 3).unwrap();
 
     // The controller and the nodes know some of the same jobs, so those have originals.
-    live(store, (15..35).map(job).chain((22..33).map(measured)));
+    // No log has jobs 31 and 32, so format 1 kept no originals to tell that all of their nodes had reported.
+    let coverage_unknown = (31..33).map(|id| {
+        let mut attempt = measured(id);
+        attempt.mark_as_measured_in_part();
+        attempt
+    });
+    let of_nodes = (22..31).map(measured).chain(coverage_unknown);
+    live(store, (15..35).map(job).chain(of_nodes));
     live(store, (12..14).map(measured));
     seal(store).unwrap();
     expire(store, job(3).end_time).unwrap();
