@@ -284,6 +284,7 @@ impl Cluster {
         if self.gap_since.is_some() {
             return;
         }
+        self.drop_arrays_without_records();
         for id in self.unsettled_arrays() {
             let array = self.array(id);
             let mut given_up = &array.missing & &array.doubted;
@@ -344,9 +345,48 @@ impl Cluster {
         if let Some(id) = before {
             let array = self.array(id);
             array.records -= 1;
-            if array.records == 0 {
+            // Slurm can purge a task before the sweep finds the array's own record, which it keeps longest.
+            // The task must still be known when that record comes, or it would pass for one that was never seen.
+            let has_seen_own_record = array.template.is_some();
+            if array.records == 0 && has_seen_own_record {
                 self.close_array(id, changes);
             }
+        }
+    }
+
+    /// Forgets the arrays that were kept for an own record which a whole sweep has not found.
+    fn drop_arrays_without_records(&mut self) {
+        let arrays = self.jobs.arrays.iter();
+        let empty = arrays.filter(|(_, array)| array.records == 0);
+        let ids: Vec<u32> = empty.map(|(id, _)| *id).collect();
+        for id in ids {
+            self.jobs.arrays.remove(&id);
+        }
+    }
+
+    /// If `new` has the id of an array that Slurm has forgotten, forgets the records of that array's tasks too.
+    /// They would keep the old array alive, and the new one's tasks would be taken for its.
+    pub(super) fn forget_tasks_of_earlier_array(
+        &mut self,
+        old: &Job,
+        new: &Job,
+        changes: &mut Vec<Change>,
+    ) {
+        let id = new.row.job_id;
+        let are_arrays = old.row.array_job_id == id && new.row.array_job_id == id;
+        // A requeue gives a later submit time to a record of the same array.
+        if !are_arrays || new.row.restart_count > 0 {
+            return;
+        }
+        let earlier_tasks: Vec<u32> = self
+            .jobs
+            .of_users(&[old.owner.uid], 0)
+            .filter(|task| task.row.array_job_id == id)
+            .filter(|task| task.row.submit_time < new.row.submit_time)
+            .map(|task| task.row.job_id)
+            .collect();
+        for task in earlier_tasks {
+            self.forget_job(task, changes);
         }
     }
 

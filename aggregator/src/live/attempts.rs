@@ -20,12 +20,9 @@ impl Cluster {
             .into_iter()
             .chain([&job])
             .for_each(|job| self.hold_readings(job));
-        if before
-            .as_ref()
-            .is_some_and(|before| !is_same_job(before, &job))
-        {
+        if let Some(old) = before.take_if(|before| !is_same_job(before, &job)) {
             self.forget_job(id, changes);
-            before = None;
+            self.forget_tasks_of_earlier_array(&old, &job, changes);
         }
         if let Some(before) = before
             .as_ref()

@@ -6,7 +6,7 @@ use proptest::prelude::*;
 use prost::Message;
 use spulse_history::model::FIRST_UNNAMED_TASK;
 use spulse_proto::ingest::{
-    ClusterRow, Gap, JobRow, PendingArray,
+    ClusterRow, Gap, JobRow, PendingArray, SubmittedTasks,
     event::Kind::{self, Job},
     pending_array::Tasks,
 };
@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{
     live::{Change, Chunk, Cluster, Restorer},
-    model::tasks,
+    model::{job_state::COMPLETED, tasks},
 };
 
 const NEVER_PURGED: u32 = 100_000;
@@ -160,4 +160,52 @@ fn without_the_hook_a_task_is_cancelled_only_if_sweeps_come_sooner_than_purges()
         fed.at(200, SWEEP_END);
         assert_eq!(fed.at(205, SWEEP_END), [format!("7_[1] {state} after 0")]);
     }
+}
+
+/// The hook reports a task at once, but on a large cluster Slurm can purge it before a sweep finds its array.
+#[test]
+fn a_task_that_is_purged_before_its_array_is_seen_is_not_cancelled_too() {
+    let mut fed = Fed::default();
+    let first_task = running(&task(8, 7, 1, 100), 101);
+    fed.at(102, Kind::JobEnd(ended(&first_task, COMPLETED, 102)));
+    fed.at(120, job_gone(8));
+    let submitted = SubmittedTasks {
+        count: 3,
+        first: 1,
+        last: 3,
+        step: 1,
+    };
+    let rest = JobRow {
+        submitted_tasks: Some(Box::new(submitted)),
+        ..array(7, 100, &[2, 3])
+    };
+    assert_eq!(fed.at(120, Job(rest)), ["7_[2-3] submitted x2"]);
+    fed.at(120, SWEEP_END);
+    assert_eq!(fed.at(140, SWEEP_END), [""; 0]);
+    assert_eq!(fed.counts(), (3, 1, 1));
+}
+
+#[test]
+fn an_array_whose_own_record_never_comes_is_forgotten() {
+    let mut fed = Fed::default();
+    fed.at(101, Job(running(&task(8, 7, 1, 100), 101)));
+    fed.at(120, SNAPSHOT_BEGIN);
+    fed.at(120, SNAPSHOT_END);
+    assert!(fed.cluster.jobs.arrays.is_empty());
+}
+
+/// After a crash or `slurmctld -c`, the new array's row can come before the old one's tasks are known to be gone.
+#[test]
+fn an_array_that_gets_the_id_of_a_forgotten_one_counts_its_own_tasks() {
+    let mut fed = Fed::default();
+    fed.at(100, Job(array(7, 100, &[1, 3])));
+    fed.at(101, Job(running(&task(8, 7, 1, 100), 101)));
+    fed.at(101, Job(array(7, 100, &[2, 3])));
+
+    fed.at(110, SNAPSHOT_BEGIN);
+    let changes = fed.at(110, Job(array(7, 109, &[1, 3])));
+    assert_eq!(changes.last().unwrap(), "7_[1-3] submitted x3");
+    fed.at(110, SNAPSHOT_END);
+    assert_eq!(fed.counts(), (6, 1, 3));
+    assert_eq!(fed.counters().ended.get("LOST"), Some(&3));
 }
