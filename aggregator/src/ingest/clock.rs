@@ -37,6 +37,18 @@ impl SenderClock {
         }
     }
 
+    /// The start to log for a gap that the sender dated `since_ms`.
+    ///
+    /// A gap that a wrong clock dated may have been of any length, so it counts as long: the array tasks that vanished
+    /// in it are then lost, and not taken for cancelled.
+    pub fn gap_start_to_log(&self, since_ms: i64) -> i64 {
+        if self.is_in_future(since_ms) {
+            0
+        } else {
+            since_ms
+        }
+    }
+
     /// Whether an event is a later word than a state that has reached `state_ms`.
     ///
     /// News from the controller in control always is, even if the state's time came from a clock that was ahead.
@@ -92,6 +104,12 @@ mod tests {
         assert!(!standby.supersedes(NOW - 1, NOW));
         let gone = clock(0, true, HOUR);
         assert!(!gone.supersedes(NOW - HOUR, NOW));
+    }
+
+    #[test]
+    fn a_gap_that_begins_in_the_future_counts_as_long() {
+        assert_eq!(clock(0, true, 0).gap_start_to_log(NOW - 5), NOW - 5);
+        assert_eq!(clock(HOUR, true, 0).gap_start_to_log(NOW + HOUR), 0);
     }
 
     #[test]

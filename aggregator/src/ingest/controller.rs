@@ -66,6 +66,9 @@ impl ControllerBatch<'_, '_> {
         let sent_ms = event.time_ms;
         let state_ms = self.cluster.state.time_ms;
         event.time_ms = self.clock.time_to_log(sent_ms);
+        if let Some(Kind::Gap(gap)) = &mut event.kind {
+            gap.since_ms = self.clock.gap_start_to_log(gap.since_ms);
+        }
         let is_latest_word = self.clock.supersedes(sent_ms, state_ms);
         let is_newcomer = !self.is_followed();
 
