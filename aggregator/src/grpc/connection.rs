@@ -61,14 +61,22 @@ impl Server {
         connection.place.hold(connection.serve(stream)).await;
     }
 
-    pub async fn serve_remote(self, tls: Tls, stream: TcpStream, address: IpAddr) {
+    /// The connection takes its place at once, so that places are in the order in which connections were accepted.
+    pub fn serve_remote(
+        self,
+        tls: Tls,
+        stream: TcpStream,
+        address: IpAddr,
+    ) -> impl Future<Output = ()> {
         let connection = self.connection(Source::Address(address), None);
-        let serve = async {
-            if let Ok(stream) = tls.accept(stream).await {
-                connection.serve(stream).await;
-            }
-        };
-        connection.place.hold(serve).await;
+        async move {
+            let serve = async {
+                if let Ok(stream) = tls.accept(stream).await {
+                    connection.serve(stream).await;
+                }
+            };
+            connection.place.hold(serve).await;
+        }
     }
 
     fn connection(self, source: Source, peer: Option<Caller>) -> Arc<Connection> {

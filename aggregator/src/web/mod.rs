@@ -56,17 +56,26 @@ impl Server {
         }
     }
 
-    pub async fn serve(self, tls: Option<Tls>, stream: TcpStream, address: IpAddr) {
+    /// The connection takes its place at once, and not when the future is first polled. Tasks start in any order, and
+    /// the newest connection must never be taken for the oldest and closed.
+    pub fn serve(
+        self,
+        tls: Option<Tls>,
+        stream: TcpStream,
+        address: IpAddr,
+    ) -> impl Future<Output = ()> {
         let place = self.gate.limits.http.enter(Source::Address(address));
-        let serve = async {
-            let Some(tls) = tls else {
-                return self.answer(stream, place.closer()).await;
+        async move {
+            let serve = async {
+                let Some(tls) = tls else {
+                    return self.answer(stream, place.closer()).await;
+                };
+                if let Ok(stream) = tls.accept(stream).await {
+                    self.answer(stream, place.closer()).await;
+                }
             };
-            if let Ok(stream) = tls.accept(stream).await {
-                self.answer(stream, place.closer()).await;
-            }
-        };
-        place.hold(serve).await;
+            place.hold(serve).await;
+        }
     }
 
     async fn answer(

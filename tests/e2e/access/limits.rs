@@ -106,7 +106,11 @@ fn connections_fit_the_descriptors_that_there_are() {
     });
     s.start("spulse");
     s.wait_log("spulse", "only 300 files may be open, so only 112 senders");
-    let _idle: Vec<_> = (0..10).map(|_| crowd(s.http_port())).collect();
-    assert!(s.metrics().sum("process_open_fds", &[]) > 0.0);
+    let mut idle = Vec::new();
+    for _ in 0..10 {
+        idle.push(crowd(s.http_port()));
+        // The newest connection is never the one that has to make room.
+        assert!(s.metrics().sum("process_open_fds", &[]) > 0.0);
+    }
     s.run("spulse nodes");
 }
