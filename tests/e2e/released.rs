@@ -76,6 +76,8 @@ fn compare(place: &str, then: &Value, now: &Value, differences: &mut Vec<String>
                 compare(&format!("{place}[{index}]"), value, current, differences);
             }
         }
+        // Versions of jq differ in whether they print 1.0 as 1.
+        (Value::Number(then), Value::Number(now)) if then.as_f64() == now.as_f64() => {}
         _ if then == now => {}
         _ => differences.push(format!("{place} was {then}, and is {now}")),
     }
