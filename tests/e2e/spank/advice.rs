@@ -2,7 +2,7 @@
 
 use spulse_tests::Cluster;
 
-use super::{boot, compile, wait_measured};
+use super::{boot, install_fake_nvml, wait_measured};
 
 #[test]
 fn advice_names_the_options_that_the_job_used_and_its_unused_gpus() {
@@ -11,12 +11,7 @@ fn advice_names_the_options_that_the_job_used_and_its_unused_gpus() {
         .wrap("n1", "env LD_LIBRARY_PATH=$SANDBOX/nvml")
         .spank()
         .build();
-    c.run("mkdir ../nvml");
-    compile(
-        &c,
-        include_str!("nvml.c"),
-        r#"-shared -fPIC -DFOLDER="\"$PWD\"" -o ../nvml/libnvidia-ml.so.1"#,
-    );
+    install_fake_nvml(&c);
     boot(&c);
     let cases = [
         ("-n 8 --mem 100", "--ntasks=1", ""),

@@ -5,7 +5,7 @@ use std::io::Write;
 use serde_json::Value;
 use spulse_tests::{Builder, Cluster, eventually, wait_for, wait_until};
 
-use super::{boot, cgroups::Cgroups, compile, efficiency};
+use super::{boot, cgroups::Cgroups, efficiency, install_fake_nvml};
 
 /// slurmstepd is process 2 of its namespace, the number that kthreadd has on the host, and its session began outside.
 const STEPD_IN_NAMESPACE: &str =
@@ -66,12 +66,7 @@ fn gpu_work_in_an_ssh_session_counts_for_its_job() {
         .wrap("n1", "env LD_LIBRARY_PATH=$SANDBOX/nvml")
         .build();
     cgroups.link(&c);
-    c.run("mkdir ../nvml");
-    compile(
-        &c,
-        include_str!("nvml.c"),
-        r#"-shared -fPIC -DFOLDER="\"$PWD\"" -o ../nvml/libnvidia-ml.so.1"#,
-    );
+    install_fake_nvml(&c);
     boot(&c);
     let job = c.running("alice", "--gpus 1");
     let plain = c.running("bob", "");

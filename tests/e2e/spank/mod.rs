@@ -17,6 +17,16 @@ fn compile(c: &Cluster, source: &str, options: &str) {
     ));
 }
 
+/// Builds the stand-in for NVIDIA's library from `nvml.c`, into the sandbox's folder `nvml`.
+fn install_fake_nvml(c: &Cluster) {
+    c.run("mkdir ../nvml");
+    compile(
+        c,
+        include_str!("nvml.c"),
+        r#"-shared -fPIC -DFOLDER="\"$PWD\"" -o ../nvml/libnvidia-ml.so.1"#,
+    );
+}
+
 /// Starts a cluster whose jobs can run `work`.
 fn boot(c: &Cluster) {
     compile(
@@ -234,12 +244,7 @@ fn gpus_count_for_the_job_that_uses_them_and_a_hung_driver_delays_nothing() {
         .wrap("n1", with_nvml)
         .spank()
         .build();
-    c.run("mkdir ../nvml");
-    compile(
-        &c,
-        include_str!("nvml.c"),
-        r#"-shared -fPIC -DFOLDER="\"$PWD\"" -o ../nvml/libnvidia-ml.so.1"#,
-    );
+    install_fake_nvml(&c);
     boot(&c);
     let on = |options: &str| c.user("alice").sbatch(options);
     let busy =
