@@ -142,11 +142,7 @@ impl ClusterView {
     /// Says so if the controller's clock and ours are too far apart for the times that we show to be right.
     fn clock_trouble(&self, now_ms: i64) -> Option<String> {
         let sender = self.controller_sender(now_ms)?;
-        let ahead_ms = sender
-            .health
-            .as_ref()?
-            .time_ms
-            .saturating_sub(sender.heartbeat_ms);
+        let ahead_ms = sender.clock_ahead_ms()?;
         let is_alive = sender.silence_ms(now_ms) < PATIENCE_MS;
         if !is_alive || ahead_ms.saturating_abs() <= MAX_SKEW_MS {
             return None;

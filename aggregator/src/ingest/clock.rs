@@ -1,13 +1,14 @@
 //! What to make of the times that a controller puts on its events, when its clock or ours may be wrong.
 //!
 //! Events are logged at the controller's time, since a spool may deliver them days late. That time also tells which of
-//! two controllers has the later word. A clock that is set wrong, or set right again, must neither drag the cluster's
+//! two controllers sent the newer state. A clock that is set wrong, or set right again, must neither drag the cluster's
 //! time into the future nor leave the live state waiting for a time that has already been recorded.
 
 use crate::{model::MAX_SKEW_MS, store::SenderRecord};
 
-/// An event that is at most this much older than its sender's last heartbeat is news, and not a spool's backlog.
-const NEWS_MS: i64 = 20_000;
+/// A controller sends statistics more often than this. So an event, or a live state, that is further behind the
+/// controller's last heartbeat comes from a spool's backlog.
+pub(super) const BACKLOG_MS: i64 = 20_000;
 
 /// One sender's clock, beside ours.
 #[derive(Clone, Copy)]
@@ -21,7 +22,7 @@ impl SenderClock {
     pub fn new(sender: &SenderRecord, now_ms: i64) -> Self {
         let heartbeat = sender.health.as_ref();
         let in_control = heartbeat.filter(|health| health.in_control);
-        let recent = in_control.filter(|_| sender.silence_ms(now_ms) < NEWS_MS);
+        let recent = in_control.filter(|_| sender.silence_ms(now_ms) < BACKLOG_MS);
         Self {
             now_ms,
             in_control_at_ms: recent.map(|health| health.time_ms),
@@ -49,25 +50,27 @@ impl SenderClock {
         }
     }
 
-    /// Whether an event is a later word than a state that has reached `state_ms`.
+    /// Whether an event is newer than a live state that has reached `state_ms`.
     ///
-    /// News from the controller in control always is, even if the state's time came from a clock that was ahead.
+    /// A current event from the controller in control always counts as newer, because the state's time may have come
+    /// from a clock that was ahead.
     pub fn supersedes(&self, sent_ms: i64, state_ms: i64) -> bool {
-        self.time_to_log(sent_ms) >= state_ms || self.is_news(sent_ms)
+        self.time_to_log(sent_ms) >= state_ms || self.is_current(sent_ms)
     }
 
     /// Whether the sender's clock and ours both say that the state's time has not come yet. Both were then set back.
     pub fn shows_set_back(&self, sent_ms: i64, state_ms: i64) -> bool {
-        self.is_in_future(state_ms) && !self.is_in_future(sent_ms) && self.is_news(sent_ms)
+        self.is_in_future(state_ms) && !self.is_in_future(sent_ms) && self.is_current(sent_ms)
     }
 
     fn is_in_future(&self, time_ms: i64) -> bool {
         time_ms > self.now_ms + MAX_SKEW_MS
     }
 
-    fn is_news(&self, sent_ms: i64) -> bool {
+    /// Whether the sender is in control and has just made this event, as opposed to replaying it from a spool.
+    fn is_current(&self, sent_ms: i64) -> bool {
         self.in_control_at_ms
-            .is_some_and(|heartbeat_ms| sent_ms >= heartbeat_ms.saturating_sub(NEWS_MS))
+            .is_some_and(|heartbeat_ms| sent_ms >= heartbeat_ms.saturating_sub(BACKLOG_MS))
     }
 }
 
@@ -95,7 +98,7 @@ mod tests {
     }
 
     #[test]
-    fn only_news_from_the_controller_in_control_supersedes_a_later_time() {
+    fn only_a_current_event_from_the_controller_in_control_supersedes_a_later_time() {
         assert!(clock(0, true, 0).supersedes(NOW, NOW + HOUR));
         assert!(clock(-HOUR, true, 0).supersedes(NOW - HOUR, NOW));
         let backlog = NOW - HOUR;

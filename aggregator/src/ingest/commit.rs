@@ -7,7 +7,12 @@ use foldhash::HashMap;
 use prost::{Message, bytes::Bytes};
 use spulse_proto::ingest::{Ack, Batch, Event, Health, PROTOCOL_LEVEL, Totals, sender::Role};
 
-use super::{chronicle::Chronicle, clock::SenderClock, controller::ControllerBatch, extras, usage};
+use super::{
+    chronicle::Chronicle,
+    clock::{BACKLOG_MS, SenderClock},
+    controller::ControllerBatch,
+    extras, usage,
+};
 use crate::{
     config::CloudConfig,
     live::Reconciler,
@@ -15,9 +20,6 @@ use crate::{
     store::{SenderRecord, Store, Transaction},
     view::{ClusterView, View},
 };
-
-/// Statistics are never older than this, so a state that is further behind its controller is working off a spool.
-const BACKLOG_MS: i64 = 20_000;
 
 pub(super) type Reconcilers = HashMap<Name, Reconciler>;
 pub(super) type Chronicles = HashMap<Name, Chronicle>;

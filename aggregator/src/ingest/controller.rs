@@ -69,17 +69,17 @@ impl ControllerBatch<'_, '_> {
         if let Some(Kind::Gap(gap)) = &mut event.kind {
             gap.since_ms = self.clock.gap_start_to_log(gap.since_ms);
         }
-        let is_latest_word = self.clock.supersedes(sent_ms, state_ms);
+        let is_newer_than_state = self.clock.supersedes(sent_ms, state_ms);
         let is_newcomer = !self.is_followed();
 
-        if is_latest_word && matches!(event.kind, Some(Kind::SnapshotBegin(_))) {
+        if is_newer_than_state && matches!(event.kind, Some(Kind::SnapshotBegin(_))) {
             self.cluster.record.controller = Some(self.sender_id);
         }
         if matches!(event.kind, Some(Kind::SnapshotEnd(_))) {
             self.ask_to_join_running_steps();
         }
         // A controller that has just started reports ends before its first snapshot, which shows those jobs again.
-        let is_early_end = is_latest_word && matches!(event.kind, Some(Kind::JobEnd(_)));
+        let is_early_end = is_newer_than_state && matches!(event.kind, Some(Kind::JobEnd(_)));
         if !self.is_followed() && !is_early_end {
             if let Some(Kind::JobEnd(row)) = event.kind {
                 self.apply_late_end(row, output)?;

@@ -146,15 +146,13 @@ fn examine_cluster(cluster: &ClusterView, now_ms: i64) -> Vec<Finding> {
         let Some(health) = &sender.health else {
             continue;
         };
-        let heartbeat_ms = sender.heartbeat_ms;
         if !health.trouble.is_empty() {
             troubles.entry(&health.trouble).or_default().push(host);
         }
-        if (health.time_ms - heartbeat_ms).abs() > CLOCK_TOLERANCE_MS {
-            skewed.push(format!(
-                "{host} ({:+} s)",
-                (health.time_ms - heartbeat_ms) / 1000
-            ));
+        if let Some(ahead_ms) = sender.clock_ahead_ms()
+            && ahead_ms.saturating_abs() > CLOCK_TOLERANCE_MS
+        {
+            skewed.push(format!("{host} ({:+} s)", ahead_ms / 1000));
         }
         if health.plugin_version != env!("CARGO_PKG_VERSION") {
             outdated.push(format!("{host} ({})", health.plugin_version));

@@ -71,7 +71,16 @@ pub struct SenderRecord {
 }
 
 impl SenderRecord {
-    /// How long ago its last heartbeat came. One from before our clock was set back is as old as it seems early.
+    /// How far the sender's clock was ahead of ours at its last heartbeat; negative if it was behind.
+    pub fn clock_ahead_ms(&self) -> Option<i64> {
+        let health = self.health.as_ref()?;
+        Some(health.time_ms.saturating_sub(self.heartbeat_ms))
+    }
+
+    /// How long ago the sender's last heartbeat came.
+    ///
+    /// After our clock is set back, a heartbeat can lie in the future. Its distance from now then counts as silence
+    /// too, so that a dead sender does not look alive.
     pub fn silence_ms(&self, now_ms: i64) -> i64 {
         (now_ms - self.heartbeat_ms).abs()
     }

@@ -88,7 +88,7 @@ impl Sight {
     /// The nodes whose plugin has been heard from lately, by name.
     pub fn reporting_nodes(&self) -> BTreeMap<&str, &SenderRecord> {
         let mut senders: Vec<_> = self.latest.senders(Role::Node).collect();
-        senders.retain(|sender| (self.time * 1000 - sender.heartbeat_ms).abs() < SILENT_MS);
+        senders.retain(|sender| sender.silence_ms(self.time * 1000) < SILENT_MS);
         senders.sort_by_key(|sender| sender.heartbeat_ms);
         senders
             .into_iter()
